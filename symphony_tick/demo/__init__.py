@@ -1,0 +1,1 @@
+"""A scratch project and a scripted model, which the tests use too."""

@@ -1,0 +1,28 @@
+"""Failures that we expect, and so report as a message and not as a traceback."""
+
+
+class Fault(Exception):
+    """Something outside failed. The message names the cause and, where known, the fix."""
+
+    exit_status = 1
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class UsageFault(Fault):
+    """The workflow or the command line is wrong."""
+
+    exit_status = 2
+
+
+def as_fault(error: Fault | OSError) -> Fault:
+    if isinstance(error, Fault):
+        return error
+    where = f"{error.filename}: " if error.filename else ""
+    return Fault("system_error", f"{where}{error.strerror or error}")

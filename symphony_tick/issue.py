@@ -1,0 +1,86 @@
+"""An issue, the same whichever tracker it came from (spec §4.1.1)."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from symphony_tick.text import timestamp
+
+_ADDRESSED_TO_US = re.compile(r"\s*(?:/symphony(?![\w/-]):?|symphony:)", re.IGNORECASE)
+
+
+def normal(name: str) -> str:
+    """The form in which states and labels are compared."""
+    return name.strip().lower()
+
+
+def instruction_in(comment: str) -> str | None:
+    """What follows `/symphony` or `symphony:`, if a comment begins that way."""
+    prefix = _ADDRESSED_TO_US.match(comment)
+    return comment[prefix.end() :].strip() if prefix else None
+
+
+@dataclass(frozen=True)
+class Blocker:
+    id: str | None
+    identifier: str | None
+    state: str | None
+
+
+@dataclass(frozen=True)
+class Comment:
+    id: str
+    author: str
+    body: str
+    created_at: float
+    updated_at: float
+    trusted: bool
+    own_account: bool
+    """Written by the account that our token belongs to: by us, the agent or the operator."""
+
+
+@dataclass(frozen=True)
+class Issue:
+    id: str
+    identifier: str
+    title: str
+    state: str
+    description: str | None = None
+    priority: int | None = None
+    branch_name: str | None = None
+    url: str | None = None
+    assignee_id: str | None = None
+    labels: tuple[str, ...] = ()
+    blocked_by: tuple[Blocker, ...] = ()
+    native_ref: Mapping[str, Any] | None = None
+    created_at: float | None = None
+    updated_at: float | None = None
+    refusal: str | None = None
+    """Why the tracker's own rules keep it from running: its assignee, a blocker, its author."""
+    trusted: bool = True
+    """False when a stranger's text is in it. `refusal` then says so."""
+    whole: bool = True
+    """False in a listing, which need hold only what ordering and required labels use."""
+    comments: tuple[Comment, ...] = ()
+    """Those that the lookup asked for, oldest first."""
+
+    def variables(self) -> dict[str, Any]:
+        """The `issue` of a prompt template: the spec's fields, as plain data."""
+        return {
+            "id": self.id,
+            "native_ref": self.native_ref and dict(self.native_ref),
+            "identifier": self.identifier,
+            "title": self.title,
+            "description": self.description,
+            "priority": self.priority,
+            "state": self.state,
+            "branch_name": self.branch_name,
+            "url": self.url,
+            "assignee_id": self.assignee_id,
+            "labels": list(self.labels),
+            "blocked_by": [asdict(blocker) for blocker in self.blocked_by],
+            "dispatchable": self.refusal is None,
+            "created_at": self.created_at and timestamp(self.created_at),
+            "updated_at": self.updated_at and timestamp(self.updated_at),
+        }

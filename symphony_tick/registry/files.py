@@ -1,0 +1,65 @@
+"""Writing files so that a crash or a full disk leaves the old content whole."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+
+def make_private_folder(folder: Path) -> None:
+    """Like `mkdir -p`, with every new level closed to other users."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def write_atomically(
+    path: Path, content: bytes, *, durable: bool = True, mode: int = 0o600
+) -> None:
+    """Replaces a file. What is `durable` also survives a power cut."""
+    make_private_folder(path.parent)
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException as error:
+        with suppress(OSError):
+            draft.unlink()
+        if isinstance(error, OSError):
+            error.filename = str(path)
+        raise
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
+    """Writes plain data, and dataclasses as their fields."""
+    write_atomically(path, json.dumps(value, default=vars).encode(), durable=durable)
+
+
+def names_in(folder: Path) -> list[str]:
+    """A folder's entries, sorted, without drafts. A missing folder has none."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except FileNotFoundError:
+        return []
+
+
+@contextmanager
+def exclusively(lock_file: Path) -> Iterator[None]:
+    """Guards a short read-modify-write."""
+    make_private_folder(lock_file.parent)
+    with lock_file.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

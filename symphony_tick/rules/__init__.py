@@ -1,0 +1,1 @@
+"""Pure decisions that the tick and the worker share."""

@@ -1,0 +1,1 @@
+"""What calls the tick: cron, launchd, systemd, Actions and Kubernetes."""

@@ -1,0 +1,1 @@
+"""Getting started: writing a workflow, and testing a set-up."""

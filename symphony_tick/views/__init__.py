@@ -1,0 +1,1 @@
+"""Status, logs, reports and the dashboard. They only read."""

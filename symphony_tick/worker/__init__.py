@@ -1,0 +1,1 @@
+"""The detached process that lives through one run of one issue."""

@@ -1,0 +1,1 @@
+"""From WORKFLOW.md to typed, frozen settings and a prompt."""

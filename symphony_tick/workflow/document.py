@@ -1,0 +1,119 @@
+"""Markdown with YAML front matter: the form of a workflow and of a local issue."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from symphony_tick.errors import UsageFault
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 20_000
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Document:
+    fields: dict[Any, Any]
+    body: str
+    """Trimmed."""
+    body_line: int
+    """The line of the file on which the trimmed body starts."""
+
+
+def read_text(path: Path) -> str:
+    """A file as people save it, with or without a BOM, with any line endings."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageFault("file_too_large", f"{path}: larger than the limit of 1 MiB. Shorten it.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8."
+        raise UsageFault("file_not_utf8", message) from None
+
+
+def parse_document(text: str, name: str) -> Document:
+    fields: Any = {}
+    start = 0
+    if opening := _OPENING.match(text):
+        closing = _CLOSING.search(text, opening.end())
+        if not closing:
+            message = f"{name}: the front matter is never closed. End it with a line of ---."
+            raise UsageFault("workflow_parse_error", message)
+        # The padding makes YAML's line numbers those of the file.
+        padding = "\n" * text.count("\n", 0, opening.end())
+        fields = _parse_yaml(padding + text[opening.end() : closing.start()], name)
+        start = closing.end()
+    if not isinstance(fields, dict | None):
+        message = f"{name}: the front matter must be a map of `key: value` lines."
+        raise UsageFault("workflow_front_matter_not_a_map", message)
+    body = text[start:].lstrip()
+    return Document(fields or {}, body.rstrip(), text.count("\n", 0, len(text) - len(body)) + 1)
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses duplicate keys, deep nesting and aliases that expand without bound."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._depth = 0
+        self._values = 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        mark = self.get_mark()  # type: ignore[no-untyped-call]
+        before, is_alias = self._values, self.check_event(yaml.AliasEvent)
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _problem(f"nested more than {MAX_DEPTH} deep", mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        # An alias of unknown size points into itself.
+        self._values += self._sizes.get(node, MAX_VALUES) if is_alias else 1
+        if self._values > MAX_VALUES:
+            raise _problem(f"more than {MAX_VALUES:,} values", mark)
+        self._sizes[node] = self._values - before
+        if isinstance(node, yaml.MappingNode) and not is_alias:
+            _refuse_duplicates(node)
+        return node
+
+    def fetch_flow_collection_start(self, token_class: Any) -> None:
+        # The scanner looks ahead over brackets, at quadratic cost, before any node is made.
+        if self.flow_level > MAX_DEPTH:
+            raise _problem(f"nested more than {MAX_DEPTH} deep", self.get_mark())  # type: ignore[no-untyped-call]
+        super().fetch_flow_collection_start(token_class)  # type: ignore[no-untyped-call]
+
+
+def _refuse_duplicates(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+            if key.value in seen:
+                raise _problem(f"`{key.value}` is given twice; merge the two", key.start_mark)
+            seen.add(key.value)
+
+
+def _problem(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def _parse_yaml(source: str, name: str) -> Any:
+    try:
+        return yaml.load(source, _StrictLoader)
+    except yaml.MarkedYAMLError as error:
+        # Never quote the line: it may hold a token.
+        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        cause = str(error.problem)
+        if "'\\t'" in cause:
+            cause = "a tab; indent with spaces"
+        elif error.context and error.context_mark:
+            cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    except (yaml.YAMLError, ValueError) as error:
+        where, cause = "", f"{str(error).splitlines()[0]}; put the value in quotes"
+    raise UsageFault("workflow_parse_error", f"{name}: {where}invalid YAML: {cause}.")

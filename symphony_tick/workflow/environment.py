@@ -1,0 +1,75 @@
+"""The variables that a tick runs with, and which of them each child process may see."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from symphony_tick.text import SHORTEST_SECRET
+
+# Hidden whichever tracker is in use, because one env file serves all of a person's workflows.
+OUR_SECRETS = frozenset(
+    {"LINEAR_API_KEY", "JIRA_API_TOKEN", "ASANA_PAT", "SYMPHONY_CHECKPOINT_KEY"}
+)
+# What `gh` and `glab` read. These pass unless they hold the tracker's own token.
+CODE_HOST_CREDENTIALS = frozenset({"GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN"})
+# Through these, a process can steer the later steps of a CI job or use the job's identity.
+RUNNER_CONTROLS = (
+    "GITHUB_ENV",
+    "GITHUB_PATH",
+    "GITHUB_OUTPUT",
+    "GITHUB_STATE",
+    "GITHUB_STEP_SUMMARY",
+    "ACTIONS_*",
+    "CI_JOB_TOKEN",
+    "CI_JOB_JWT*",
+)
+_LOOKS_SECRET = re.compile(r"(TOKEN|SECRET|PASSWORD|_KEY|_PAT)$")
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What one child process gets, and what to take away again after its login profile."""
+
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    hidden_names: tuple[str, ...] = ()
+    """Names, or prefixes that end in `*`."""
+    hidden_values: tuple[str, ...] = field(default=(), repr=False)
+    allowed_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Environment:
+    variables: Mapping[str, str] = field(repr=False)
+    """The env file, under the process's own environment."""
+    secret_names: frozenset[str] = OUR_SECRETS
+    secret_values: frozenset[str] = field(default=frozenset(), repr=False)
+
+    def values_to_redact(self) -> list[str]:
+        """Ours, and those of other credentials that an agent may see and then print."""
+        others = (value for name, value in self.variables.items() if _LOOKS_SECRET.search(name))
+        return [*self.secret_values, *others]
+
+    def secrets(self) -> set[str]:
+        """Every name that holds one of our secrets, or would if a profile set it."""
+        long_enough = [value for value in self.secret_values if len(value) >= SHORTEST_SECRET]
+        return {*self.secret_names} | {
+            name
+            for name, value in self.variables.items()
+            if any(secret in value for secret in long_enough)
+        }
+
+    def exposing(self, allowed: Iterable[str]) -> Exposure:
+        """The environment without secrets and runner controls, but for the allowed names."""
+        kept = set(allowed)
+        hidden = sorted({*self.secrets(), *RUNNER_CONTROLS} - kept)
+        prefixes = tuple(name[:-1] for name in hidden if name.endswith("*"))
+        variables = {
+            name: value
+            for name, value in self.variables.items()
+            if name in kept or not (name in hidden or name.startswith(prefixes))
+        }
+        return Exposure(variables, tuple(hidden), tuple(self.secret_values), tuple(sorted(kept)))
+
+    def for_script(self, script: str) -> Exposure:
+        """A script gets only the secrets that its own text names."""
+        return self.exposing(self.secrets() & set(re.findall(r"\w+", script)))

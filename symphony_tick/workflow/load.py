@@ -1,0 +1,150 @@
+"""Reads a workflow file and the env file into settings."""
+
+import io
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from symphony_tick.errors import UsageFault
+from symphony_tick.issue import normal
+from symphony_tick.text import remember_secrets
+from symphony_tick.workflow.document import parse_document, read_text
+from symphony_tick.workflow.environment import CODE_HOST_CREDENTIALS, OUR_SECRETS, Environment
+from symphony_tick.workflow.prompt import check_prompt
+from symphony_tick.workflow.reader import Reader, variable_named
+from symphony_tick.workflow.settings import Route, Settings
+from symphony_tick.workflow.tracker_section import TrackerSection, read_tracker
+
+_ROUTE_KEYS = ("when", "hooks", "codex", "team", "prompt")
+
+
+@dataclass(frozen=True)
+class Workflow:
+    settings: Settings
+    environment: Environment
+    source: str
+    unknown_keys: tuple[str, ...]
+    """A sentence for each key that is ignored."""
+
+
+def read_workflow(path: Path) -> str:
+    try:
+        return read_text(path)
+    except OSError as error:
+        message = f"{path}: {error.strerror}. Name a workflow, or run `symphony-tick init`."
+        raise UsageFault("missing_workflow_file", message) from None
+
+
+def read_variables(env_file: Path) -> dict[str, str]:
+    """The env file's variables, under those of this process."""
+    if not env_file.exists():
+        return dict(os.environ)
+    from dotenv.parser import parse_stream
+
+    stored = {}
+    for entry in parse_stream(io.StringIO(read_text(env_file))):
+        if entry.error or (entry.key and (entry.value is None or "\0" in entry.value)):
+            text = entry.original.string
+            line = entry.original.line + text.count("\n", 0, len(text) - len(text.lstrip()))
+            raise UsageFault("invalid_env_file", f"{env_file}: line {line}: expected NAME=value.")
+        if entry.key and entry.value is not None:
+            stored[entry.key] = entry.value
+    return {**stored, **os.environ}
+
+
+def load_workflow(path: Path, env_file: Path) -> Workflow:
+    return parse_workflow(read_workflow(path), path, read_variables(env_file), env_file)
+
+
+def parse_workflow(
+    source: str, path: Path, variables: Mapping[str, str], env_file: Path
+) -> Workflow:
+    document = parse_document(source, str(path))
+    raw, reader = document.fields, Reader(variables, path.parent, env_file)
+    tracker = read_tracker(reader, raw.get("tracker"))
+    base = Settings(tracker=tracker.settings, prompt=document.body)
+    without_prompt = {key: value for key, value in raw.items() if key != "prompt"}
+    settings = reader.section(base, without_prompt, "", also_known={"tracker", "routes"})
+    settings = replace(settings, routes=_read_routes(reader, settings, raw.get("routes")))
+    if root := settings.workspace.root:
+        form = "expanded" if settings.worker.ssh_hosts else "path"
+        root = reader.value(form, root, "workspace.root")
+        settings = replace(settings, workspace=replace(settings.workspace, root=root))
+    _check_across_keys(reader, settings)
+    environment = _environment(variables, settings, tracker, raw)
+    remember_secrets(environment.values_to_redact())
+    unknown = tuple(_ignored(key, known) for key, known in reader.unknown)
+    if reader.problems:
+        lines = [f"{key}: {problem}" for key, problem in reader.problems.items()]
+        lines += [line for line in unknown if line.endswith("?")]
+        raise UsageFault("invalid_workflow", "\n".join(f"{path}: {line}" for line in lines[:10]))
+    check_prompt(document.body, str(path), document.body_line)
+    for index, route in enumerate(settings.routes):
+        if route.prompt != document.body:
+            check_prompt(route.prompt, f"{path}: routes[{index}].prompt")
+    return Workflow(settings, environment, source, unknown)
+
+
+def _read_routes(reader: Reader, base: Settings, raw: Any) -> tuple[Route, ...]:
+    if not isinstance(raw, list | None):
+        reader.problems["routes"] = "expected a list. Begin each route with `- when:`."
+        return ()
+    routes = []
+    for index, entry in enumerate(raw or ()):
+        path = f"routes[{index}]"
+        given = reader.known(entry, path, _ROUTE_KEYS)
+        when = reader.value("mapping", given.get("when"), f"{path}.when", {})
+        label, state = (
+            reader.value("text", when.get(key), f"{path}.when.{key}") for key in ("label", "state")
+        )
+        # Ignoring a misspelt condition would send issues to the wrong repository.
+        if not (label or state) or when.keys() - {"label", "state"}:
+            reader.problems[f"{path}.when"] = "expected a label, a state or both: {label: api}."
+        routes.append(
+            Route(
+                label and normal(label),
+                state and normal(state),
+                reader.section(base.hooks, given.get("hooks"), f"{path}.hooks"),
+                reader.section(base.codex, given.get("codex"), f"{path}.codex"),
+                reader.section(base.team, given.get("team"), f"{path}.team"),
+                reader.value("text", given.get("prompt"), f"{path}.prompt", base.prompt),
+            )
+        )
+    return tuple(routes)
+
+
+def _check_across_keys(reader: Reader, settings: Settings) -> None:
+    if any(
+        team.enabled and not team.check
+        for team in (settings.team, *(r.team for r in settings.routes))
+    ):
+        reader.problems["team.check"] = (
+            "required for a team. Give the command that builds and tests."
+        )
+    if any(not host or host.startswith("-") or " " in host for host in settings.worker.ssh_hosts):
+        reader.problems["worker.ssh_hosts"] = "expected names such as build1 or me@build2:2222."
+    if settings.server.port > 65535:
+        reader.problems["server.port"] = "expected a port from 0 to 65535."
+
+
+def _environment(
+    variables: Mapping[str, str], settings: Settings, tracker: TrackerSection, raw: dict[Any, Any]
+) -> Environment:
+    names = tracker.secret_names | OUR_SECRETS
+    values = tracker.secret_values | {variables.get(name, "") for name in OUR_SECRETS}
+    for section, key in (("feedback", "token"), ("notify", "webhook"), ("notify", "heartbeat_url")):
+        if value := getattr(getattr(settings, section), key):
+            name = variable_named(raw[section][key])
+            if name not in CODE_HOST_CREDENTIALS:
+                names |= {name or ""}
+                values.add(value)
+    return Environment(variables, frozenset(names - {""}), frozenset(values - {""}))
+
+
+def _ignored(key: str, known: Collection[str]) -> str:
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(key.rpartition(".")[2].lower(), known, 1)
+    return f"{key}: unknown key, ignored." + (f" Did you mean {nearest[0]}?" if nearest else "")

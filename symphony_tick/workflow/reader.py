@@ -1,0 +1,187 @@
+"""Turns raw YAML values into typed ones, and gathers every problem before giving up."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from symphony_tick.issue import normal
+
+Section = TypeVar("Section")
+
+_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}", re.ASCII)
+_PLAIN_FORMS = {int: "integer", bool: "boolean", str: "text"}
+
+
+class BadValue(Exception):
+    pass
+
+
+def variable_named(value: Any) -> str | None:
+    """The NAME of a value that is `$NAME` and nothing else."""
+    match = _VARIABLE.fullmatch(value.strip()) if isinstance(value, str) else None
+    return match and (match[1] or match[2])
+
+
+def is_loopback(host: str | None) -> bool:
+    return bool(re.fullmatch(r"localhost|::1|127(\.\d{1,3}){3}", host or ""))
+
+
+def _expected(what: str, value: Any, fix: str) -> BadValue:
+    got = {dict: "a map", list: "a list"}.get(type(value)) or json.dumps(value, default=str)[:40]
+    return BadValue(f"expected {what}, got {got}. {fix}")
+
+
+class Reader:
+    """Each public method below `value` reads one form, as named in `settings`."""
+
+    def __init__(self, variables: Mapping[str, str], folder: Path, env_file: Path) -> None:
+        self.variables = variables
+        self.folder = folder
+        self.env_file = env_file
+        self.problems: dict[str, str] = {}
+        self.unknown: list[tuple[str, Collection[str]]] = []
+        """Each key that we ignore, with the keys known in its place."""
+
+    def section(
+        self, base: Section, raw: Any, path: str, *, also_known: Collection[str] = ()
+    ) -> Section:
+        """`base`, with the values that `raw` gives. Keys in `also_known` are left to the caller."""
+        assert is_dataclass(base) and not isinstance(base, type)
+        types: dict[str, Any] = {field.name: field.type for field in fields(base)}
+        changes = {}
+        for name, given in self.known(raw, path, {*types, *also_known}).items():
+            if name in also_known:
+                continue
+            key, kind = f"{path}.{name}".lstrip("."), types[name]
+            if is_dataclass(kind):
+                changes[name] = self.section(getattr(base, name), given, key)
+            else:
+                form = _PLAIN_FORMS.get(kind) or kind.__metadata__[0]
+                changes[name] = self.value(form, given, key, getattr(base, name))
+        return replace(base, **changes)
+
+    def known(self, raw: Any, path: str, names: Collection[str]) -> dict[str, Any]:
+        """The entries of a map that have a known name and a value."""
+        entries = self.value("mapping", raw, path, {})
+        self.unknown += [
+            (f"{path}.{key}".lstrip("."), names) for key in entries if key not in names
+        ]
+        return {key: value for key, value in entries.items() if key in names and value is not None}
+
+    def value(self, form: str, raw: Any, key: str, default: Any = None) -> Any:
+        try:
+            return default if raw is None else getattr(self, form)(raw)
+        except BadValue as problem:
+            self.problems[key] = str(problem)
+            return default
+
+    def unset(self, name: str) -> str:
+        return f"${name} is not set. Add it to {self.env_file}."
+
+    def mapping(self, value: Any) -> dict[Any, Any]:
+        if not isinstance(value, dict):
+            raise BadValue("expected a map. Indent its `key: value` lines below it.")
+        return value
+
+    def integer(self, value: Any, least: int | None = None, what: str = "an integer") -> int:
+        number = value
+        if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d{1,15}\s*", value):
+            number = int(value)
+        if (
+            type(number) is not int
+            or abs(number) >= 10**15
+            or (least is not None and number < least)
+        ):
+            raise _expected(what, value, "Write it as a number, such as 20.")
+        return number
+
+    def positive(self, value: Any) -> int:
+        return self.integer(value, 1, "a positive integer")
+
+    def count(self, value: Any) -> int:
+        return self.integer(value, 0, "0 or a positive integer")
+
+    def boolean(self, value: Any) -> bool:
+        if isinstance(value, str) and normal(value) in ("true", "false"):
+            return normal(value) == "true"
+        if not isinstance(value, bool):
+            raise _expected("true or false", value, "Write one of the two.")
+        return value
+
+    def script(self, value: Any) -> str | None:
+        if not isinstance(value, str):
+            raise _expected("text", value, "Put it in quotes.")
+        if "\0" in value:
+            raise BadValue("holds a NUL character. Remove it.")
+        return value if value.strip() else None
+
+    def text(self, value: Any) -> str:
+        if (text := self.script(value)) is None:
+            raise BadValue("is empty. Give a value, or leave the key out.")
+        return text.strip()
+
+    def variable(self, value: Any) -> str | None:
+        if name := variable_named(value):
+            value = self.variables.get(name, "").strip()
+            if not value:
+                raise BadValue(self.unset(name))
+        text = self.script(value)
+        return text and text.strip()
+
+    def url(self, value: Any) -> str | None:
+        if (url := self.variable(value)) is None:
+            return None
+        try:
+            parts = urlsplit(url)
+            safe = parts.scheme == "https" or (
+                parts.scheme == "http" and is_loopback(parts.hostname)
+            )
+            if safe and parts.hostname and parts.port != 0 and not re.search(r"\s", url):
+                return url
+        except ValueError:
+            pass
+        raise BadValue("expected an https URL. Plain http is allowed only on loopback.")
+
+    def expanded(self, value: Any) -> str:
+        """Text with each `$VAR` in it replaced."""
+        return _VARIABLE.sub(lambda match: self.variable(match[0]) or "", self.text(value))
+
+    def path(self, value: Any) -> str:
+        return os.path.realpath(self.folder / os.path.expanduser(self.expanded(value)))
+
+    def names(self, value: Any) -> tuple[str, ...]:
+        if isinstance(value, str):
+            return tuple(filter(None, map(str.strip, (self.variable(value) or "").split(","))))
+        if not isinstance(value, list):
+            raise _expected("a list", value, "Write it as [one, two].")
+        return tuple(self.variable(item) or "" for item in value)
+
+    def policy(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return self.text(value)
+        try:
+            return json.loads(json.dumps(value, allow_nan=False))
+        except (TypeError, ValueError):
+            raise BadValue("holds a value that JSON cannot carry. Put it in quotes.") from None
+
+    def state_limits(self, value: Any) -> dict[str, int]:
+        # Spec §5.3.5 has us ignore entries that are not positive numbers.
+        return {
+            normal(self.text(state)): int(limit)
+            for state, limit in self.mapping(value).items()
+            if re.fullmatch(r"\s*0*[1-9]\d{0,8}\s*", str(limit))
+        }
+
+    def label_map(self, value: Any) -> dict[str, str]:
+        labels = {
+            self.text(state): self.text(self.variable(label))
+            for state, label in self.mapping(value).items()
+        }
+        if len(set(map(normal, labels.values()))) < len(labels):
+            raise BadValue("two states share a label. Give each its own.")
+        return labels

@@ -1,0 +1,89 @@
+"""Reads `tracker`, whose keys and defaults depend on its kind."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from symphony_tick.issue import normal
+from symphony_tick.workflow.providers import PROVIDERS, Key
+from symphony_tick.workflow.reader import Reader, variable_named
+from symphony_tick.workflow.settings import TrackerSettings
+
+_OPEN_STATE = {"github": "open", "gitlab": "opened"}
+
+
+@dataclass
+class TrackerSection:
+    settings: TrackerSettings
+    secret_names: set[str] = field(default_factory=set)
+    secret_values: set[str] = field(default_factory=set)
+
+
+def read_tracker(reader: Reader, raw: Any) -> TrackerSection:
+    given = reader.value("mapping", raw, "tracker", {})
+    kind = normal(reader.value("variable", given.get("kind"), "tracker.kind") or "")
+    if kind not in PROVIDERS:
+        cause = f'"{kind}" is not supported' if kind else "missing from the front matter"
+        reader.problems.setdefault("tracker.kind", f"{cause}. Use one of: {', '.join(PROVIDERS)}.")
+        return TrackerSection(TrackerSettings())
+    profile = PROVIDERS[kind]
+    defaults = TrackerSettings(kind, {}, profile.active_states, profile.terminal_states)
+    settings = reader.section(
+        defaults, given, "tracker", also_known={"kind", "provider", *profile.keys}
+    )
+    nested = reader.known(given.get("provider"), "tracker.provider", profile.keys)
+    section, provider = TrackerSection(settings), {}
+    for name, key in profile.keys.items():
+        flat = name in given and name not in nested
+        value = given[name] if flat else nested.get(name)
+        path = f"tracker.{name}" if flat else f"tracker.provider.{name}"
+        provider[name] = _read_key(reader, key, value, path)
+        if key.secret:
+            section.secret_names |= set(filter(None, (key.variable, variable_named(value))))
+            section.secret_values |= set(filter(None, (provider[name],)))
+    if kind == "gitlab":
+        section.secret_names.add("GITLAB_ACCESS_TOKEN")
+    labels = tuple(map(normal, settings.required_labels))
+    section.settings = replace(settings, provider=provider, required_labels=labels)
+    _check_states(reader, section.settings)
+    return section
+
+
+def _read_key(reader: Reader, key: Key, value: Any, path: str) -> Any:
+    if key.secret and not isinstance(value, str | None):
+        reader.problems[path] = f"expected text. Write ${key.variable}."
+        return None
+    named = variable_named(value)
+    if key.variable and (value is None or (named and named not in reader.variables)):
+        value = reader.variables.get(key.variable, "").strip() or (value if key.required else None)
+    result = reader.value(key.form, key.default if value is None else value, path)
+    if not result and key.required:
+        missing = f"missing. Add it, such as {path.rpartition('.')[2]}: {key.example}"
+        reader.problems.setdefault(
+            path, reader.unset(key.variable) if key.secret and key.variable else missing
+        )
+    elif isinstance(result, str) and not re.fullmatch(key.pattern, result):
+        example = f"a value such as {key.example}" if key.example else "one line of plain text"
+        reader.problems[path] = f"expected {example}."
+    elif key.form == "url" and result:
+        if re.search(r"[?#@]", result):
+            reader.problems[path] = "expected a URL with no login, query or fragment."
+        return result.rstrip("/")
+    return result
+
+
+def _check_states(reader: Reader, tracker: TrackerSettings) -> None:
+    lists = {"active_states": tracker.active_states, "terminal_states": tracker.terminal_states}
+    for name, states in lists.items():
+        if not states and not PROVIDERS[tracker.kind].active_states:
+            problem = f"required for {tracker.kind}. List the states' names."
+            reader.problems.setdefault(f"tracker.{name}", problem)
+        if tracker.kind in _OPEN_STATE:
+            native = _OPEN_STATE[tracker.kind] if name == "active_states" else "closed"
+            allowed = [native, *(tracker.provider["state_labels"] or ())]
+            for state in states:
+                if normal(state) not in map(normal, allowed):
+                    reader.problems[f"tracker.{name}"] = (
+                        f'"{state}" is not one of: {", ".join(allowed)}. '
+                        "Correct it, or give it a label in tracker.provider.state_labels."
+                    )

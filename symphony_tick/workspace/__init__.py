@@ -1,0 +1,1 @@
+"""Everything that touches a workspace, on this machine or over SSH."""
