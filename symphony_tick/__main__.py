@@ -1,0 +1,3 @@
+from symphony_tick.cli import main
+
+main()

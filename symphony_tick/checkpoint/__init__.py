@@ -1,0 +1,1 @@
+"""Carrying the registry, unpublished work and Codex threads to another machine."""

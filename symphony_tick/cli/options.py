@@ -1,0 +1,41 @@
+"""The options that say which workflow, and so which state, a command is about."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from symphony_tick.registry.layout import Layout
+from symphony_tick.shard import parse_shard
+
+PATH = click.Path(path_type=Path)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_layout(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options, and passes the command a `layout`."""
+
+    @click.option("-w", "--workflow", type=PATH, help="The workflow.  [default: ./WORKFLOW.md]")
+    @click.option("--state-dir", type=PATH, help="Where records and logs are kept.")
+    @click.option("--env-file", type=PATH, help="Tokens.  [default: ~/.config/symphony-tick/env]")
+    @click.option(
+        "--shard", metavar="I/N", envvar="SYMPHONY_SHARD", help="Be shard I of N, from 0."
+    )
+    @functools.wraps(command)
+    def resolved(
+        workflow: Path | None,
+        state_dir: Path | None,
+        env_file: Path | None,
+        shard: str | None,
+        path: Path | None = None,
+        **others: Any,
+    ) -> Any:
+        """`path` is the tick's positional form of `--workflow`."""
+        chosen = path or workflow or Path("WORKFLOW.md")
+        layout = Layout.of(chosen, state_dir, env_file, parse_shard(shard) if shard else None)
+        return command(layout=layout, **others)
+
+    return resolved

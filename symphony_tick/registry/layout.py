@@ -1,0 +1,151 @@
+"""Where everything lives. Nothing here touches the disk, beyond resolving links."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from symphony_tick.shard import Shard
+from symphony_tick.text import digest
+
+# From HOME alone, never XDG_*: cron and a shell must agree.
+STATE_HOME = ".local/state/symphony-tick"
+ENV_FILE = ".config/symphony-tick/env"
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", text)
+
+
+@dataclass(frozen=True)
+class Layout:
+    workflow: Path
+    state: Path
+    env_file: Path
+    home: Path
+    shard: Shard
+
+    @classmethod
+    def of(
+        cls,
+        workflow: Path,
+        state: Path | None = None,
+        env_file: Path | None = None,
+        shard: Shard | None = None,
+        home: Path | None = None,
+    ) -> "Layout":
+        home, workflow = _real(home or Path.home()), _real(workflow)
+        if workflow.is_dir():
+            workflow = _real(workflow / "WORKFLOW.md")
+        state = state or home / STATE_HOME / _name(workflow)
+        return cls(
+            workflow, _real(state), _real(env_file or home / ENV_FILE), home, shard or Shard()
+        )
+
+    @property
+    def name(self) -> str:
+        """Short, stable and particular to this workflow file."""
+        return _name(self.workflow)
+
+    def arguments(self) -> list[str]:
+        """The words that make a tick use this layout."""
+        default = Layout.of(self.workflow, home=self.home)
+        words = [str(self.workflow)]
+        for flag, name in (
+            ("--state-dir", "state"),
+            ("--env-file", "env_file"),
+            ("--shard", "shard"),
+        ):
+            if getattr(self, name) != getattr(default, name):
+                words += [flag, str(getattr(self, name))]
+        return words
+
+    @property
+    def default_root(self) -> Path:
+        """Beside the state and not in it, because the sandbox may write only here."""
+        return self.state.with_name(self.state.name + "-workspaces")
+
+    @property
+    def locks(self) -> Path:
+        return self.home / STATE_HOME / "locks"
+
+    def lock(self, scope: str, issue_id: str) -> Path:
+        return self.locks / digest(scope, issue_id)
+
+    @property
+    def tick_lock(self) -> Path:
+        return self.state / "tick.lock"
+
+    @property
+    def tick_again(self) -> Path:
+        """Left by whoever wanted a tick while one was running."""
+        return self.state / "tick.again"
+
+    @property
+    def notice_lock(self) -> Path:
+        """Shared by the processes that are delivering a notification."""
+        return self.state / "notice.lock"
+
+    @property
+    def ticks(self) -> Path:
+        return self.state / "ticks.json"
+
+    @property
+    def reasons(self) -> Path:
+        return self.state / "reasons.json"
+
+    @property
+    def watches(self) -> Path:
+        return self.state / "watches.json"
+
+    @property
+    def ledger(self) -> Path:
+        return self.state / "ledger.json"
+
+    @property
+    def last_good_workflow(self) -> Path:
+        return self.state / "last-good-workflow.md"
+
+    @property
+    def cache(self) -> Path:
+        return self.state / "cache"
+
+    @property
+    def records(self) -> Path:
+        return self.state / "records"
+
+    @property
+    def finished(self) -> Path:
+        """Records that a tick no longer reads."""
+        return self.state / "finished"
+
+    @property
+    def inboxes(self) -> Path:
+        return self.state / "inbox"
+
+    @property
+    def events(self) -> Path:
+        return self.state / "events.jsonl"
+
+    @property
+    def rescued(self) -> Path:
+        return self.state / "rescued"
+
+    @property
+    def carried(self) -> Path:
+        """Work from a checkpoint, until a worker puts it into a workspace."""
+        return self.state / "carried"
+
+    def folder(self, key: str) -> Path:
+        """One issue's log, past runs, heartbeat and final report."""
+        return self.state / "issues" / key
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _name(workflow: Path) -> str:
+    return (
+        f"{safe_name(workflow.parent.name)[:60].lstrip('.') or 'root'}-{digest(str(workflow))[:10]}"
+    )

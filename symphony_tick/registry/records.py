@@ -1,0 +1,85 @@
+"""Records on disk, and the list of each issue's past runs."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from symphony_tick.errors import UsageFault
+from symphony_tick.issue import normal
+from symphony_tick.registry import lines, stored
+from symphony_tick.registry.files import names_in, write_json
+from symphony_tick.registry.layout import Layout, safe_name
+from symphony_tick.registry.record import Record, Run, Status
+
+
+def key_of(path: Path) -> str:
+    return path.name.removesuffix(".json")
+
+
+def paths_in(folder: Path) -> list[Path]:
+    return [folder / name for name in names_in(folder) if name.endswith(".json")]
+
+
+def read_all(folder: Path) -> tuple[list[Record], dict[Path, stored.Damaged | stored.TooNew]]:
+    """The records in `layout.records` or `layout.finished`, and the files that are not one."""
+    found, faults = [], {}
+    for path in paths_in(folder):
+        try:
+            if record := stored.read(Record, path):
+                found.append(record)
+        except (stored.Damaged, stored.TooNew) as fault:
+            faults[path] = fault
+    return found, faults
+
+
+def load(layout: Layout, key: str) -> Record | None:
+    name = f"{key}.json"
+    return stored.read(Record, layout.records / name) or stored.read(Record, layout.finished / name)
+
+
+def find(layout: Layout, identifier: str) -> Record | None:
+    """The record of the issue that a person names, in any letter case."""
+    prefix = safe_name(normal(identifier))[:60].lstrip(".")
+    paths = [*paths_in(layout.records), *paths_in(layout.finished)]
+    # A key holds the identifier that the issue first had, so the likely files are tried first.
+    likely = [path for path in paths if path.name.lower().startswith(f"{prefix}-")]
+    for group in (likely, paths_in(layout.records)):
+        matches = []
+        for path in group:
+            with suppress(stored.Damaged, *([] if path in likely else [stored.TooNew])):
+                record = stored.read(Record, path)
+                if record and normal(record.issue.identifier) == normal(identifier):
+                    matches.append(record)
+        if matches:
+            return max(matches, key=lambda record: record.changed_at)
+    return None
+
+
+def require(layout: Layout, identifier: str) -> Record:
+    if record := find(layout, identifier):
+        return record
+    message = f"{identifier} has not run under {layout.workflow}. `symphony-tick status` lists those that have."
+    raise UsageFault("issue_not_found", message)
+
+
+def save(layout: Layout, record: Record) -> None:
+    here, other = layout.records, layout.finished
+    if record.status is Status.FINISHED:
+        here, other = other, here
+    write_json(here / f"{record.key}.json", record)
+    (other / f"{record.key}.json").unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> Path:
+    return path.rename(path.with_name(f"{path.name}.damaged-{int(time.time())}"))
+
+
+def add_run(layout: Layout, key: str, run: Run) -> None:
+    lines.append(layout.folder(key) / "runs.jsonl", json.dumps(run, default=vars), 200_000)
+
+
+def past_runs(layout: Layout, key: str) -> list[Run]:
+    """Those that have ended, oldest first."""
+    entries = lines.last(layout.folder(key) / "runs.jsonl", 1000)
+    return list({entry["id"]: stored.from_plain(Run, entry) for entry in entries}.values())

@@ -1,0 +1,34 @@
+"""Dividing issues among machines that do not talk to each other."""
+
+import re
+from typing import NamedTuple
+
+from symphony_tick.errors import UsageFault
+from symphony_tick.text import digest
+
+MOST_SHARDS = 1000
+
+
+class Shard(NamedTuple):
+    number: int = 0
+    total: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+    def owner_of(self, issue_id: str) -> int:
+        """Rendezvous hashing: adding a shard moves only the issues that the new one wins."""
+        if self.total == 1:
+            return 0
+        return max(range(self.total), key=lambda number: digest(str(number), issue_id))
+
+    def owns(self, issue_id: str) -> bool:
+        return self.owner_of(issue_id) == self.number
+
+
+def parse_shard(text: str) -> Shard:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not match or not int(match[1]) < int(match[2]) <= MOST_SHARDS:
+        message = f'--shard: expected I/N with 0 <= I < N <= {MOST_SHARDS}, got "{text}". Try 0/4.'
+        raise UsageFault("invalid_shard", message)
+    return Shard(int(match[1]), int(match[2]))

@@ -1,0 +1,168 @@
+"""The one way to a workspace, whether it is on this machine or behind SSH.
+
+Paths are strings, because they may be another machine's.
+"""
+
+import hashlib
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+from symphony_tick.errors import Fault
+from symphony_tick.text import SHORTEST_SECRET, tail
+from symphony_tick.workflow.environment import Exposure
+
+Kind = Literal["folder", "link", "file"]
+Stream = IO[bytes] | int
+
+HIDDEN_NAMES = "SYMPHONY_HIDDEN"
+"""After `login_script`, the variables in which the profile had put one of our secrets."""
+
+
+class HostUnreachable(Fault):
+    """We cannot tell what happened there. No issue is to blame."""
+
+
+@dataclass(frozen=True)
+class Done:
+    status: int
+    stdout: bytes
+    stderr: str
+
+
+class Host(ABC):
+    name: str | None = None
+    """None for this machine."""
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        cwd: str = "/",
+        variables: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        timeout_s: float = 600,
+        check: bool = True,
+    ) -> Done:
+        """Runs a program of ours, such as git, with no login profile and none of our secrets."""
+        with tempfile.TemporaryFile() as errors:
+            process = self._spawn(
+                command, cwd, variables or {}, None, subprocess.PIPE, subprocess.PIPE, errors
+            )
+            try:
+                output = process.communicate(stdin, timeout_s)[0]
+            except BaseException as error:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+                if isinstance(error, subprocess.TimeoutExpired):
+                    raise Fault("timeout", f"{command[0]} took over {timeout_s:.0f} s.") from None
+                raise
+            done = self._outcome(Done(process.returncode, output, read_tail(errors)))
+        if check and done.status:
+            raise Fault("command_failed", f"{command[0]} failed in {cwd}: {tail(done.stderr, 400)}")
+        return done
+
+    def start_script(
+        self,
+        script: str,
+        cwd: str,
+        exposure: Exposure,
+        variables: Mapping[str, str],
+        streams: tuple[Stream, Stream, Stream],
+    ) -> "subprocess.Popen[bytes]":
+        """Starts a hook or Codex under `bash -lc`, in a session of its own."""
+        command = ["bash", "-lc", login_script(script, cwd, exposure, self._extra_path())]
+        return self._spawn(command, cwd, variables, exposure, *streams)
+
+    @abstractmethod
+    def _spawn(
+        self,
+        command: Sequence[str],
+        cwd: str,
+        variables: Mapping[str, str],
+        exposure: Exposure | None,
+        stdin: Stream,
+        stdout: Stream,
+        stderr: Stream,
+    ) -> "subprocess.Popen[bytes]": ...
+
+    def _outcome(self, done: Done) -> Done:
+        return done
+
+    def _extra_path(self) -> str:
+        return ""
+
+    def confirm_reachable(self) -> None:  # noqa: B027
+        """Raises `HostUnreachable` if a script's failure may really be the connection's."""
+
+    def close(self) -> None:  # noqa: B027
+        """Drops any connection."""
+
+    @abstractmethod
+    def resolve(self, path: str) -> str:
+        """Makes a folder if need be, and gives its real, absolute path."""
+
+    @abstractmethod
+    def kind(self, path: str) -> Kind | None:
+        """What is at a path, without following a link. None if nothing is."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes | None:
+        """A small file's content. None if it is missing."""
+
+    @abstractmethod
+    def write(self, path: str, content: bytes) -> None:
+        """Replaces a small file atomically, making its folder if need be."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Removes a file or a whole folder, read-only parts too. Follows no link."""
+
+    @abstractmethod
+    def download(self, path: str, destination: Path) -> None: ...
+
+    @abstractmethod
+    def upload(self, source: Path, path: str) -> None: ...
+
+    @abstractmethod
+    def end_processes(self, tags: Collection[str], *, own_children: bool = False) -> None:
+        """Returns only when nothing with these tags runs any more; raises otherwise."""
+
+
+def read_tail(file: IO[bytes], size: int = 16_384) -> str:
+    """The end of what a child wrote to a file, without moving the child's position in it."""
+    end = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), size, max(0, end - size)).decode(errors="replace")
+
+
+def login_script(script: str, cwd: str, exposure: Exposure, extra_path: str) -> str:
+    """A profile may `cd`, replace PATH or export a secret again, so this undoes that first."""
+    steps = [f"cd {shlex.quote(cwd)} || exit"]
+    if extra_path:
+        steps.append(f'export PATH="$PATH":{shlex.quote(extra_path)}')
+    # Values are recognized by length and digest, as arguments are visible to every user.
+    values = [value for value in exposure.hidden_values if len(value) >= SHORTEST_SECRET]
+    lengths = "|".join(str(len(value)) for value in values) or "-"
+    digests = (
+        "|".join(hashlib.sha256(os.fsencode(value)).hexdigest() + "*" for value in values) or "-"
+    )
+    steps.append(
+        f"{HIDDEN_NAMES}=; for _name in $(compgen -e); do case $_name in"
+        f" {'|'.join(map(shlex.quote, exposure.allowed_names)) or '-'}) ;;"
+        f' {"|".join(exposure.hidden_names) or "-"}) unset "$_name" ;;'
+        f" *) _value=${{!_name}}; case ${{#_value}} in {lengths})"
+        ' case $(printf %s "$_value" | { sha256sum || shasum -a 256; } 2>/dev/null) in'
+        f' {digests}) unset "$_name"; {HIDDEN_NAMES}+=" $_name" ;;'
+        " esac ;; esac ;; esac; done; unset _name _value"
+    )
+    # On the script's own first line, so that bash's messages give the right line numbers.
+    return "; ".join(steps) + f"; eval {shlex.quote(script)}"

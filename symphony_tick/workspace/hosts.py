@@ -1,0 +1,20 @@
+"""Choosing the host and the workspace root that a workflow means."""
+
+from symphony_tick.registry.layout import STATE_HOME, Layout
+from symphony_tick.workflow.environment import Environment
+from symphony_tick.workflow.settings import Settings
+from symphony_tick.workspace.host import Host
+from symphony_tick.workspace.local import LocalHost
+from symphony_tick.workspace.ssh import SshHost
+
+
+def open_host(name: str | None, environment: Environment) -> Host:
+    """Connects only when first used. Close it afterwards."""
+    variables = environment.exposing(()).variables
+    return SshHost(name, variables) if name else LocalHost(variables)
+
+
+def workspace_root(layout: Layout, settings: Settings, host: str | None) -> str:
+    """For `Host.resolve`."""
+    default = f"~/{STATE_HOME}/{layout.name}-workspaces" if host else str(layout.default_root)
+    return settings.workspace.root or default

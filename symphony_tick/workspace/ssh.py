@@ -1,0 +1,173 @@
+"""A host behind the system's `ssh`. It needs bash, git and Codex there, and nothing of ours."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from symphony_tick.errors import Fault
+from symphony_tick.text import tail
+from symphony_tick.workflow.environment import Exposure
+from symphony_tick.workspace import processes
+from symphony_tick.workspace.host import Done, Host, HostUnreachable, Kind, Stream, read_tail
+
+# Whatever precedes this on stdout was printed by the remote shell's start-up files.
+_BEGIN = "symphony-tick-output"
+_MISSING = 3
+_SSH_FAILED = 255
+
+_END_PROCESSES = r"""
+tagged() {
+  if [ -r /proc/self/environ ]; then grep -lsaE "$1" /proc/[0-9]*/environ | cut -d/ -f3
+  else ps axeww -o pid= -o command= | grep -E "$1" | awk '{print $1}'; fi
+}
+trees() {
+  ps ax -o pid= -o ppid= -o stat= | awk -v roots="$*" '
+    BEGIN { n = split(roots, list, " "); for (i = 1; i <= n; i++) doomed[list[i]] = 1 }
+    $3 !~ /^Z/ { parent[$1] = $2 }
+    END { do { more = 0
+               for (p in parent) if (!(p in doomed) && (parent[p] in doomed)) doomed[p] = more = 1
+          } while (more)
+          for (p in parent) if (p in doomed) print p }'
+}
+command -v ps >/dev/null || { echo "ps is not installed" >&2; exit 1; }
+for round in $(seq 100); do
+  pids=$(trees $(tagged "$1") $pids)
+  [ -n "$pids" ] || exit 0
+  if [ "$round" = 1 ]; then kill $pids; elif [ "$round" -gt 10 ]; then kill -9 $pids; fi 2>/dev/null
+  sleep 0.1
+done
+echo "could not end process" $pids >&2; exit 1
+"""
+
+
+class SshHost(Host):
+    def __init__(self, name: str, variables: Mapping[str, str]) -> None:
+        self.name = name
+        self._variables = variables
+        self._sockets: str | None = None
+
+    def _ssh(self) -> list[str]:
+        # One connection carries all of a run's commands. A socket's path must be short.
+        self._sockets = self._sockets or tempfile.mkdtemp(prefix="symphony-ssh-", dir="/tmp")
+        options = {
+            "BatchMode": "yes",
+            "ConnectTimeout": 10,
+            "ServerAliveInterval": 15,
+            "ServerAliveCountMax": 4,
+            "ControlMaster": "auto",
+            "ControlPath": f"{self._sockets}/s",
+            "ControlPersist": 20,
+        }
+        words = ["ssh", "-T", *(f"-o{name}={value}" for name, value in options.items())]
+        if config := self._variables.get("SYMPHONY_SSH_CONFIG"):
+            words += ["-F", config]
+        target = str(self.name)
+        if match := re.fullmatch(r"([^:]+|(?:.*@)?\[.+\]):(\d+)", target):
+            target, words = match[1], [*words, "-p", match[2]]
+        return [*words, "--", target.replace("[", "").replace("]", "")]
+
+    def _spawn(
+        self,
+        command: Sequence[str],
+        cwd: str,
+        variables: Mapping[str, str],
+        exposure: Exposure | None,
+        stdin: Stream,
+        stdout: Stream,
+        stderr: Stream,
+    ) -> "subprocess.Popen[bytes]":
+        # Our environment stays here: the host has its own, and `variables` are never secrets.
+        words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
+        script = f"cd {shlex.quote(cwd)} && exec {shlex.join(words)}"
+        if exposure is None:
+            script = f"echo {_BEGIN}; {script}"
+        return subprocess.Popen(
+            [*self._ssh(), f"sh -c {shlex.quote(script)}"],
+            cwd="/",
+            env=self._variables,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,
+        )
+
+    def _outcome(self, done: Done) -> Done:
+        _, began, output = done.stdout.partition(f"{_BEGIN}\n".encode())
+        if done.status == _SSH_FAILED or done.status < 0 or not began:
+            cause = tail(done.stderr, 300) or "the connection was lost"
+            raise HostUnreachable("host_unreachable", f"Cannot reach {self.name}: {cause}")
+        return replace(done, stdout=output)
+
+    def _shell(self, script: str, *words: str, stdin: bytes = b"", check: bool = True) -> Done:
+        return self.run(["sh", "-c", script, "sh", *words], stdin=stdin, check=check)
+
+    def confirm_reachable(self) -> None:
+        self.run(["true"])
+
+    def close(self) -> None:
+        if self._sockets:
+            ssh = self._ssh()
+            subprocess.run(
+                [ssh[0], "-Oexit", *ssh[1:]], env=self._variables, capture_output=True, check=False
+            )
+            shutil.rmtree(self._sockets, ignore_errors=True)
+            self._sockets = None
+
+    def resolve(self, path: str) -> str:
+        script = 'cd && umask 077 && mkdir -p -- "$1" && cd -- "$1" && pwd -P'
+        relative = "." + path[1:] if path == "~" or path.startswith("~/") else path
+        return os.fsdecode(self._shell(script, relative).stdout).removesuffix("\n")
+
+    def kind(self, path: str) -> Kind | None:
+        script = 'if [ -L "$1" ]; then echo link; elif [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; fi'  # fmt: skip  # noqa: E501
+        return cast(Kind | None, self._shell(script, path).stdout.decode().strip() or None)
+
+    def read(self, path: str) -> bytes | None:
+        done = self._shell(f'[ -f "$1" ] || exit {_MISSING}; cat "$1"', path, check=False)
+        if done.status not in (0, _MISSING):
+            raise Fault("command_failed", f"{self.name}: {tail(done.stderr, 300)}")
+        return None if done.status else done.stdout
+
+    def write(self, path: str, content: bytes) -> None:
+        # A cut connection looks like the end of the input, so the length is checked.
+        script = (
+            'umask 077; mkdir -p "${1%/*}" && draft=$(mktemp "$1.XXXXXX") && cat > "$draft"'
+            ' && [ $(wc -c < "$draft") -eq "$2" ] && mv -f "$draft" "$1"'
+        )
+        self._shell(script, path, str(len(content)), stdin=content)
+
+    def remove(self, path: str) -> None:
+        self._shell('rm -rf "$1" 2>/dev/null || { chmod -R u+rwX "$1"; rm -rf "$1"; }', path)
+
+    def download(self, path: str, destination: Path) -> None:
+        with destination.open("wb") as file, tempfile.TemporaryFile() as errors:
+            with self._spawn(
+                ["cat", path], "/", {}, None, subprocess.DEVNULL, subprocess.PIPE, errors
+            ) as ssh:
+                assert ssh.stdout
+                opening = next(
+                    (line for line in ssh.stdout if line.endswith(f"{_BEGIN}\n".encode())), b""
+                )
+                shutil.copyfileobj(ssh.stdout, file)
+            self._require(Done(ssh.returncode, opening, read_tail(errors)))
+
+    def upload(self, source: Path, path: str) -> None:
+        command = ["sh", "-c", 'umask 077; cat > "$1"', "sh", path]
+        with source.open("rb") as file, tempfile.TemporaryFile() as errors:
+            ssh = self._spawn(command, "/", {}, None, file, subprocess.PIPE, errors)
+            output = ssh.communicate()[0]
+            self._require(Done(ssh.returncode, output, read_tail(errors)))
+
+    def _require(self, done: Done) -> None:
+        if self._outcome(done).status:
+            raise Fault("command_failed", f"{self.name}: {tail(done.stderr, 300)}")
+
+    def end_processes(self, tags: Collection[str], *, own_children: bool = False) -> None:
+        self._shell(_END_PROCESSES, f"{processes.TAG}=({'|'.join(tags)})")
