@@ -64,10 +64,10 @@ class _StrictLoader(yaml.SafeLoader):
         super().__init__(source)
         self._depth = 0
         self._values = 0
-        self._sizes: dict[yaml.Node | None, int] = {}
+        self._sizes: dict[yaml.Node, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
-        mark = self.get_mark()  # type: ignore[no-untyped-call]
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        mark = self.get_mark()
         before, is_alias = self._values, self.check_event(yaml.AliasEvent)
         self._depth += 1
         if self._depth > MAX_DEPTH:
@@ -86,8 +86,8 @@ class _StrictLoader(yaml.SafeLoader):
     def fetch_flow_collection_start(self, token_class: Any) -> None:
         # The scanner looks ahead over brackets, at quadratic cost, before any node is made.
         if self.flow_level > MAX_DEPTH:
-            raise _problem(f"nested more than {MAX_DEPTH} deep", self.get_mark())  # type: ignore[no-untyped-call]
-        super().fetch_flow_collection_start(token_class)  # type: ignore[no-untyped-call]
+            raise _problem(f"nested more than {MAX_DEPTH} deep", self.get_mark())
+        super().fetch_flow_collection_start(token_class)
 
 
 def _refuse_duplicates(mapping: yaml.MappingNode) -> None:

@@ -32,7 +32,8 @@ def is_loopback(host: str | None) -> bool:
 
 
 def _expected(what: str, value: Any, fix: str) -> BadValue:
-    got = {dict: "a map", list: "a list"}.get(type(value)) or json.dumps(value, default=str)[:40]
+    shapes: dict[type, str] = {dict: "a map", list: "a list"}
+    got = shapes.get(type(value)) or json.dumps(value, default=str)[:40]
     return BadValue(f"expected {what}, got {got}. {fix}")
 
 
