@@ -1,0 +1,158 @@
+"""Turning a service's records into issues: the rules that all trackers share (spec §11.3)."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from symphony_tick.errors import UsageFault
+from symphony_tick.issue import Blocker, Comment, Issue, normal
+from symphony_tick.text import clip
+from symphony_tick.trackers.protocol import Found, Unreadable
+from symphony_tick.workflow.providers import PROVIDERS
+from symphony_tick.workflow.settings import TrackerSettings
+
+MAX_TEXT = 512 * 1024
+
+# What reading data of an unexpected shape raises.
+MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+_PRIORITY_WORDS = {
+    **dict.fromkeys(("urgent", "critical", "blocker", "highest", "0", "1"), 1),
+    **dict.fromkeys(("high", "major", "2"), 2),
+    **dict.fromkeys(("medium", "normal", "3"), 3),
+    **dict.fromkeys(("low", "lowest", "minor", "trivial", "4"), 4),
+}
+_PRIORITY_LABEL = re.compile(r"(?:priority|prio|p(?=\d))[\s:/_-]*p?(\w+)|(\w+)[\s_-]priority")
+
+
+class Malformed(ValueError):
+    """A record that cannot be used. The message says why."""
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it has no {error} field"
+    return clip(str(error), 300)
+
+
+def moment(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def optional_moment(text: Any) -> float | None:
+    try:
+        return moment(text)
+    except (TypeError, ValueError):
+        return None
+
+
+def labels_of(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(normal, names))))
+
+
+def priority_named(name: str) -> int | None:
+    return _PRIORITY_WORDS.get(normal(name).removeprefix("p"))
+
+
+def priority_in(labels: Iterable[str]) -> int | None:
+    """The most urgent that labels such as `p1` and `priority: high` give."""
+    matches = filter(None, map(_PRIORITY_LABEL.fullmatch, labels))
+    return min(filter(None, (priority_named(m[1] or m[2]) for m in matches)), default=None)
+
+
+def blocked(blockers: Iterable[Blocker], settings: TrackerSettings) -> str | None:
+    """The refusal for an issue that is not yet begun. A blocker in an unknown state blocks."""
+    waits = [
+        f"{blocker.identifier or 'an issue'}, which is {blocker.state or 'missing or hidden'}"
+        for blocker in blockers
+        if not settings.is_terminal(blocker.state)
+    ]
+    more = f", and {len(waits) - 3} more" if len(waits) > 3 else ""
+    return f"blocked by {', and '.join(waits[:3])}{more}" if waits else None
+
+
+def is_first_state(state: str, settings: TrackerSettings) -> bool:
+    """Whether work is not yet begun, on a tracker whose states do not say so themselves."""
+    return normal(state) == normal(settings.active_states[0])
+
+
+def misassigned(settings: TrackerSettings, assignees: Collection[str], me: bool) -> str | None:
+    """The refusal for somebody else's issue, given every name that its assignees go by."""
+    wanted = settings.provider["assignee"]
+    if not wanted or (me if normal(wanted) == "me" else normal(wanted) in map(normal, assignees)):
+        return None
+    holder = "someone else" if assignees else "nobody"
+    return f"assigned to {holder}, and tracker.provider.assignee is {wanted}"
+
+
+def is_listed(settings: TrackerSettings, *names: str | None) -> bool:
+    """Whether one of a person's unique names is in `trusted_authors`."""
+    listed = {normal(author).removeprefix("@") for author in settings.trusted_authors}
+    return any(name and normal(name) in listed for name in names)
+
+
+def is_since(updated_at: float, since: float) -> bool:
+    # Some services count whole seconds.
+    return updated_at >= since or updated_at == int(since)
+
+
+def with_comments(issue: Issue, comments: Iterable[Comment], since: float) -> Issue:
+    recent = {comment.id: comment for comment in comments if is_since(comment.updated_at, since)}
+    return replace(issue, comments=tuple(sorted(recent.values(), key=lambda c: c.created_at)))
+
+
+def checked(issue: Issue) -> Issue:
+    required = {"id": issue.id, "identifier": issue.identifier, "state": issue.state}
+    for name, value in (required | {"title": issue.title} if issue.whole else required).items():
+        if not isinstance(value, str) or not value.strip():
+            raise Malformed(f"it has no {name}")
+    if not isinstance(issue.description, str | None):
+        raise Malformed("its description is not text")
+    if len(issue.title) + len(issue.description or "") > MAX_TEXT:
+        raise Malformed(f"its title and description exceed {MAX_TEXT:,} characters; shorten them")
+    return issue
+
+
+def attempt(
+    issue_id: Any, identifier: Any, read: Callable[..., Issue | None], *arguments: Any
+) -> Issue | Unreadable | None:
+    """Reads one record, so that a malformed one does not take the others with it."""
+    try:
+        issue = read(*arguments)
+        return issue and checked(issue)
+    except MALFORMED as error:
+        return Unreadable(str(issue_id), str(identifier or issue_id), describe(error))
+
+
+def gathered(results: Iterable[Issue | Unreadable | None]) -> Found:
+    """Each issue once: one that moves during a listing can be on two pages."""
+    unique = {result.id: result for result in results if result}.values()
+    return Found(
+        [result for result in unique if isinstance(result, Issue)],
+        [result for result in unique if isinstance(result, Unreadable)],
+    )
+
+
+def check_states(settings: TrackerSettings, known: Collection[str]) -> list[str]:
+    """Fails if an active state is misspelt. Returns findings about the other absent states."""
+    names = set(map(normal, known))
+    active, terminal = (
+        [state for state in states if normal(state) not in names]
+        for states in (settings.active_states, settings.terminal_states)
+    )
+    are_defaults = settings.active_states == PROVIDERS[settings.kind].active_states
+    if active and not (are_defaults and len(active) < len(settings.active_states)):
+        raise no_such_state("tracker.active_states: ", active[0], known)
+    return [
+        f"tracker.{key}: the project has no state named {', '.join(absent)}."
+        for key, absent in (("active_states", active), ("terminal_states", terminal))
+        if absent
+    ]
+
+
+def no_such_state(prefix: str, state: str, known: Iterable[str]) -> UsageFault:
+    choices = clip(", ".join(dict.fromkeys(known)), 400)
+    message = f'{prefix}the project has no state "{state}". Use one of: {choices}.'
+    return UsageFault("invalid_tracker_config", message)
