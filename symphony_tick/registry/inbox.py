@@ -22,6 +22,8 @@ class Kind(StrEnum):
     """From a person, for the agent."""
     FEEDBACK = "feedback"
     """From a pull request, for the agent. It releases no waiting issue."""
+    NOTICE = "notice"
+    """From us, for an agent that is running now. It starts nothing and is not kept."""
     RETRY = "retry"
     STOP = "stop"
 

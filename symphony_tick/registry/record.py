@@ -139,6 +139,7 @@ class Run:
     """When the agent moved, or began to move, its own issue out of the active states."""
     ended_at: float | None = None
     ending: Ending | None = None
+    """Set before the tidying up, so that a kill during it does not turn the run into a crash."""
     detail: str = ""
 
 
@@ -177,6 +178,8 @@ class Record:
     """By role."""
     summary: str = ""
     """The agent's last message."""
+    instructions: list[str] = field(default_factory=list)
+    """The latest from people, which still hold for the thread that follows `max_turns`."""
     team: dict[str, Any] | None = None
 
     failures: int = 0
@@ -191,7 +194,7 @@ class Record:
     """The count from which `limits.tokens_per_issue` runs."""
 
     errand_state: str | None = None
-    """The inactive state in which the agent still owes a turn to a message."""
+    """The state, active or not, in which the agent still owes a whole turn to a message."""
     in_flight: list[str] = field(default_factory=list)
     """Messages sent to Codex, whose arrival it has not confirmed."""
     handled: list[str] = field(default_factory=list)

@@ -62,7 +62,7 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         entry = _converter(parts[1])
         return lambda values: {key: entry(value) for key, value in values.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        known = {field.name: _converter(field.type) for field in fields(kind)}
+        known = {field.name: _converter(cast(Any, field.type)) for field in fields(kind)}
         return lambda values: kind(
             **{name: known[name](value) for name, value in values.items() if name in known}
         )

@@ -1,0 +1,168 @@
+"""One `codex app-server` process: starting it, logging it in and proving its sandbox."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from symphony_tick import __version__
+from symphony_tick.codex.connection import Closed, Connection, Refused
+from symphony_tick.codex.failures import LOG_IN, Cause, CommonFault
+from symphony_tick.codex.wire import Batch, Message
+from symphony_tick.errors import Fault
+from symphony_tick.text import tail
+from symphony_tick.workflow.environment import Environment
+from symphony_tick.workflow.settings import CodexSettings
+from symphony_tick.workspace.host import HIDDEN_NAMES, Host, read_tail
+
+# A cold start, or a slow MCP server, takes longer than an ordinary reply.
+_START_UP_FACTOR = 6
+_KEY_VARIABLES = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_EPHEMERAL = "-c 'cli_auth_credentials_store=\"ephemeral\"'"
+_NOT_FOUND = 127
+_FIX_SANDBOX = (
+    "It needs unprivileged user namespaces. On Ubuntu 24.04, run `sudo sysctl -w"
+    " kernel.apparmor_restrict_unprivileged_userns=0`; in a container, allow them in its profile."
+)
+
+
+class Killed(Fault):
+    """Codex was ended from outside."""
+
+
+class Server:
+    def __init__(
+        self,
+        host: Host,
+        workspace: str,
+        codex: CodexSettings,
+        environment: Environment,
+        variables: Mapping[str, str],
+        wake: int,
+        listen: Callable[[Batch], None],
+    ) -> None:
+        self._host, self._workspace, self._codex = host, workspace, codex
+        self._variables, self._wake, self._listen = variables, wake, listen
+        self._exposure = environment.exposing(codex.pass_env)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        self.user_agent = ""
+        self.home: str | None = None
+        """CODEX_HOME, on the host."""
+        self.excluded = [*self._exposure.hidden_names]
+        """Variables to keep from the agent's commands, which run the login profile again."""
+
+    def start(self) -> None:
+        """Leaves Codex ready for a thread, or says why no turn could succeed."""
+        self._launch(self._codex.command)
+        account = self._ask_if_supported("account/read", {})
+        if account.get("requiresOpenaiAuth") and not account.get("account"):
+            self._log_in()
+        own_policy = self._config().get("shell_environment_policy") or {}
+        # Codex would write these keys to its shell snapshots, which a kill leaves on disk.
+        keys = (name for name in _KEY_VARIABLES if name not in self._codex.pass_env)
+        self.excluded += [*keys, *(own_policy.get("exclude") or ())]
+
+    def prove_sandbox(self) -> None:
+        """Without this, a turn would end as `completed` with every command failed."""
+        probe = {"command": ["true"], "sandboxPolicy": {"type": "workspaceWrite"}}
+        result = self._ask_if_supported("command/exec", probe)
+        if result.get("exitCode"):
+            cause = tail(str(result.get("stderr")), 200)
+            raise CommonFault(
+                Cause.SANDBOX, f"Codex's sandbox cannot start ({cause}). {_FIX_SANDBOX}"
+            )
+
+    def request(
+        self, method: str, params: Message, timeout_s: float | None = None
+    ) -> dict[str, Any]:
+        patience = timeout_s or self._codex.read_timeout_ms / 1000 * _START_UP_FACTOR
+        try:
+            return self.connection.request(method, params, patience)
+        except Closed:
+            raise self._why_gone() from None
+
+    def pump(self, timeout_s: float) -> None:
+        try:
+            self.connection.pump(timeout_s)
+        except Closed:
+            raise self._why_gone() from None
+
+    def close(self) -> None:
+        """Asks Codex to exit. The caller's sweep of the process tree makes sure."""
+        if process := self._process:
+            self._process = None
+            assert process.stdin and process.stdout
+            process.stdin.close()
+            process.stdout.close()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+
+    def _launch(self, command: str) -> None:
+        script = f'echo; echo "{HIDDEN_NAMES}${HIDDEN_NAMES}"; {command}'
+        streams = (subprocess.PIPE, subprocess.PIPE, self._stderr)
+        self._process = process = self._host.start_script(
+            script, self._workspace, self._exposure, self._variables, streams
+        )
+        assert process.stdin and process.stdout
+        self.connection = Connection(
+            process.stdin.fileno(), process.stdout.fileno(), self._wake, self._hear
+        )
+        hello = self.request(
+            "initialize",
+            {
+                "clientInfo": {"name": "symphony-tick", "version": __version__},
+                "capabilities": {"experimentalApi": True},
+            },
+        )
+        self.connection.send({"method": "initialized"})
+        self.user_agent, self.home = str(hello.get("userAgent") or ""), hello.get("codexHome")
+
+    def _hear(self, batch: Batch) -> None:
+        for line in [line for line in batch.noise if line.startswith(HIDDEN_NAMES)]:
+            self.excluded += line.split()[1:]
+            batch.noise.remove(line)
+        self._listen(batch)
+
+    def _ask_if_supported(self, method: str, params: Message) -> dict[str, Any]:
+        """The spec lets `codex.command` be any compatible server, which may lack these."""
+        try:
+            return self.request(method, params)
+        except Refused:
+            return {}
+
+    def _config(self) -> dict[str, Any]:
+        return self._ask_if_supported("config/read", {}).get("config") or {}
+
+    def _log_in(self) -> None:
+        """With a key from the environment, which then lives in Codex's memory alone."""
+        key = next(filter(None, map(self._exposure.variables.get, _KEY_VARIABLES)), None)
+        if not key:
+            raise CommonFault(Cause.LOGIN, f"Codex is not logged in. {LOG_IN}")
+        self.close()
+        command, found = re.subn(
+            r"(?<!\S)app-server\b", f"{_EPHEMERAL} app-server", self._codex.command
+        )
+        self._launch(command if found else f"{command} {_EPHEMERAL}")
+        if self._config().get("cli_auth_credentials_store") != "ephemeral":
+            message = "codex.command drops extra options, so Codex would store the key. Run `codex login`."
+            raise CommonFault(Cause.LOGIN, message)
+        self.request("account/login/start", {"type": "apiKey", "apiKey": key.strip()})
+
+    def _why_gone(self) -> Fault:
+        assert self._process
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        status = self._process.returncode
+        self._host.confirm_reachable()
+        said = tail(re.sub(r"\x1b\[[\d;]*m", "", read_tail(self._stderr)), 400)
+        if status == _NOT_FOUND:
+            fix = "Install Codex, or symphony-tick's `codex` extra, or correct codex.command."
+            return CommonFault(Cause.CODEX, f"Codex was not found ({said}). {fix}")
+        if status is None or status < 0 or status > 128:
+            return Killed("port_exit", "Codex was killed")
+        return Fault(
+            "port_exit", f"Codex exited with status {status}" + (f": {said}" if said else "")
+        )

@@ -1,0 +1,60 @@
+"""Turns the bytes of Codex's stdout into messages. No I/O."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from symphony_tick.errors import Fault
+
+LONGEST_LINE = 32 * 1024 * 1024
+
+Message = dict[str, Any]
+
+# Most of the traffic. They only show that Codex is alive, so they are not even parsed.
+_DELTA = re.compile(rb'\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"method":\s*"item/[\w/]+[dD]elta"')
+
+
+@dataclass
+class Batch:
+    messages: list[Message] = field(default_factory=list)
+    deltas: int = 0
+    noise: list[str] = field(default_factory=list)
+    """Lines that are not protocol, such as a login profile's greeting."""
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+
+    def feed(self, data: bytes) -> Batch:
+        *lines, rest = data.split(b"\n")
+        if lines and self._unfinished:
+            lines[0] = bytes(self._unfinished) + lines[0]
+            self._unfinished.clear()
+        self._unfinished += rest
+        if len(self._unfinished) > LONGEST_LINE:
+            self._unfinished.clear()
+            raise Fault("line_too_long", "Codex sent a line longer than the limit of 32 MiB.")
+        batch = Batch()
+        for line in lines:
+            if _DELTA.match(line):
+                batch.deltas += 1
+            elif (message := _parse(line)) is not None:
+                batch.messages.append(message)
+            elif line.strip():
+                batch.noise.append(line[:10_000].decode(errors="replace"))
+        return batch
+
+
+def _parse(line: bytes) -> Message | None:
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return message if isinstance(message, dict) else None
+
+
+def encode(message: Message) -> bytes:
+    # Codex refuses the escape of a lone surrogate, which a tracker's JSON can carry.
+    return json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n"

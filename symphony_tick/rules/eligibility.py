@@ -1,0 +1,72 @@
+"""Whether an issue is ours to work on, and in what order (spec §8.2)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from symphony_tick.issue import Issue, normal
+from symphony_tick.registry.inbox import Message
+from symphony_tick.registry.record import Ending, Record
+from symphony_tick.rules.lifecycle import Outcome
+from symphony_tick.workflow.settings import Settings, TrackerSettings
+
+HAND_OVER_GRACE_S = 120
+"""How long an agent that has moved its own issue on may take to end its turn."""
+
+
+def dispatch_order(issue: Issue) -> tuple[int, float, str]:
+    priority = issue.priority if issue.priority in (1, 2, 3, 4) else 5
+    return priority, math.inf if issue.created_at is None else issue.created_at, issue.identifier
+
+
+def unfit(issue: Issue | None, tracker: TrackerSettings) -> Outcome | None:
+    """Why the tracker gives no reason to work on an issue. None stands for one that is gone."""
+    if issue is None:
+        return Outcome(Ending.HANDED_OFF, "it is no longer in the tracker's project")
+    if tracker.is_terminal(issue.state):
+        return Outcome(Ending.CLOSED, f"it is in {issue.state}, a terminal state")
+    if not tracker.is_active(issue.state):
+        return Outcome(Ending.HANDED_OFF, f"it is in {issue.state}, which is not an active state")
+    if missing := [label for label in tracker.required_labels if label not in issue.labels]:
+        return Outcome(Ending.HANDED_OFF, f'it lacks the required label "{missing[0]}"')
+    return Outcome(Ending.HANDED_OFF, issue.refusal) if issue.refusal else None
+
+
+def unwanted(
+    issue: Issue | None, record: Record, messages: Sequence[Message], tracker: TrackerSettings
+) -> Outcome | None:
+    """Like `unfit`, but a message brings the agent back to an issue that was handed off."""
+    outcome = unfit(issue, tracker)
+    if outcome and issue and issue.trusted and outcome.ending is Ending.HANDED_OFF:
+        owes_a_turn = normal(record.errand_state or "") == normal(issue.state)
+        has_mail = any(message.is_for_agent for message in messages)
+        if not tracker.is_active(issue.state) and (owes_a_turn or has_mail):
+            return None
+    return outcome
+
+
+def reason_to_stop(
+    issue: Issue | None, record: Record, tracker: TrackerSettings, now: float
+) -> Outcome | None:
+    """Reconciles a running issue (spec §8.5)."""
+    outcome = unfit(issue, tracker)
+    if outcome and issue and issue.trusted:
+        if record.run and record.run.moved_at:
+            return outcome if now > record.run.moved_at + HAND_OVER_GRACE_S else None
+        if not tracker.is_active(issue.state) and normal(issue.state) == normal(record.issue.state):
+            return None  # The worker knows: it is ending, or is there because of a message.
+    return outcome
+
+
+def settings_for(settings: Settings, record: Record, issue: Issue | None) -> tuple[Settings, bool]:
+    """An issue's route, and whether its labels now point at another repository.
+
+    A workspace keeps the hooks that made it, and the labels that chose them.
+    """
+    known, origin = issue or record.issue, record.made_for
+    routed = settings.routed(known.labels, known.state)
+    made = settings.routed(origin.labels, origin.state).hooks if origin else routed.hooks
+    if origin is None or made.after_create == routed.hooks.after_create:
+        return routed, False
+    relabelled = settings.routed(known.labels, origin.state).hooks.after_create != made.after_create
+    return replace(settings.routed(origin.labels, known.state), hooks=made), relabelled
