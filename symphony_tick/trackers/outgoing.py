@@ -104,7 +104,7 @@ def _failure(message: str) -> ToolResult:
 
 
 def tool_spec(
-    name: str, description: str, required: list[str], **properties: dict[str, Any]
+    name: str, description: str, required: list[str], /, **properties: dict[str, Any]
 ) -> dict[str, Any]:
     schema = {"type": "object", "additionalProperties": False, "required": required}
     return {
