@@ -76,6 +76,9 @@ class _StrictLoader(yaml.SafeLoader):
         self._depth -= 1
         # An alias of unknown size points into itself.
         self._values += self._sizes.get(node, MAX_VALUES) if is_alias else 1
+        # Long text counts as many values, or aliases could multiply it.
+        if isinstance(node, yaml.ScalarNode) and not is_alias:
+            self._values += len(node.value) // 100
         if self._values > MAX_VALUES:
             raise _problem(f"more than {MAX_VALUES:,} values", mark)
         self._sizes[node] = self._values - before
@@ -88,6 +91,18 @@ class _StrictLoader(yaml.SafeLoader):
         if self.flow_level > MAX_DEPTH:
             raise _problem(f"nested more than {MAX_DEPTH} deep", self.get_mark())
         super().fetch_flow_collection_start(token_class)
+
+
+def _decimal(loader: _StrictLoader, node: yaml.ScalarNode) -> int | float | str:
+    """YAML 1.1 reads 010 as 8 and 1:30 as 90. Here a number is decimal, or else it is text."""
+    text = loader.construct_scalar(node)
+    if re.fullmatch(r"[-+]?[0-9][0-9_]{0,30}", text):
+        return int(text.replace("_", ""))
+    return loader.construct_yaml_float(node) if "." in text and ":" not in text else text
+
+
+_StrictLoader.add_constructor("tag:yaml.org,2002:int", _decimal)
+_StrictLoader.add_constructor("tag:yaml.org,2002:float", _decimal)
 
 
 def _refuse_duplicates(mapping: yaml.MappingNode) -> None:
@@ -112,8 +127,14 @@ def _parse_yaml(source: str, name: str) -> Any:
         cause = str(error.problem)
         if "'\\t'" in cause:
             cause = "a tab; indent with spaces"
+        elif re.search("undefined alias|for the tag|tag handle", cause):
+            cause = "a value begins with * or !; put it in quotes"
         elif error.context and error.context_mark:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
-    except (yaml.YAMLError, ValueError) as error:
-        where, cause = "", f"{str(error).splitlines()[0]}; put the value in quotes"
+    except yaml.reader.ReaderError as error:
+        line = source.count("\n", 0, error.position) + 1
+        where, cause = f"line {line}: ", "a control character; remove it"
+    except (ArithmeticError, AttributeError, LookupError, ValueError):
+        # What PyYAML's own conversions raise.
+        where, cause = "", "a bad date, number or escape; put the value in single quotes"
     raise UsageFault("workflow_parse_error", f"{name}: {where}invalid YAML: {cause}.")

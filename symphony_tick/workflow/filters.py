@@ -6,7 +6,6 @@ import operator
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
-from html import escape
 from typing import Any
 from urllib.parse import quote_plus
 
@@ -101,6 +100,12 @@ def _truncatewords(value: Any, count: Any = 15, end: Any = "...") -> str:
     return " ".join(words[:kept]) + ("" if len(words) < kept else text(end))
 
 
+def _escape(value: Any) -> str:
+    from html import escape
+
+    return escape(text(value))
+
+
 def _date(value: Any, form: Any) -> str:
     if len(text(form)) > 200:
         raise ValueError("the format is over the limit of 200 characters")
@@ -142,7 +147,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "default": lambda value, other="": value if truthy(value) and not _is_empty(value) else other,
     "divided_by": _divided_by,
     "downcase": lambda value: text(value).lower(),
-    "escape": lambda value: escape(text(value)),
+    "escape": _escape,
     "first": lambda value: value[0] if value and isinstance(value, list) else None,
     "floor": lambda value: math.floor(_number(value)),
     "join": _join,

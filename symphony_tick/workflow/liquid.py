@@ -86,6 +86,10 @@ def _joined(*parts: _Code | str) -> _Code:
     return _Code(jinja, "".join(silent) if len(silent) == len(codes) else None)
 
 
+def _quiet(code: _Code) -> _Code:
+    return code if code.silent is None else _joined(code.silent)
+
+
 class _Translator:
     def __init__(self, pieces: Iterator[_Piece]) -> None:
         self.constants: list[Any] = []
@@ -132,7 +136,7 @@ class _Translator:
             code = self._assignment(piece, words)
         elif tag in ("if", "unless", "case", "for"):
             code = {"case": self._case, "for": self._for}.get(tag, self._if)(piece, words)
-            code = code if code.silent is None else _joined(code.silent)
+            code = _quiet(code)
         elif tag in ("break", "continue") and len(self._scope.maps) > 1:
             code = _joined(f"{{% {tag} %}}")
         elif tag.startswith("end") or tag in ("else", "elsif", "elif", "when", "break", "continue"):
@@ -166,6 +170,7 @@ class _Translator:
         for _ in range(MAX_BRANCHES):
             words.end()
             body, divider = self.block(opener, "elsif", "elif", "else")
+            body = _quiet(body) if len(parts) > 1 else body
             if divider.tag == "else":
                 return _joined(*parts, body, "{% else %}", self.block(opener)[0], "{% endif %}")
             if divider.tag.startswith("end"):
@@ -231,8 +236,8 @@ class _Translator:
         # Jinja2's own `else` would also run after a `break` or `continue` in the first round.
         if divider.tag == "else":
             rounds = words.do("rounds", listed, *options.values())
-            otherwise = self.block(opener)[0]
-            loop = _joined(start, body, "{% endfor %}")
+            otherwise = _quiet(self.block(opener)[0])
+            loop = _joined(start, _quiet(body), "{% endfor %}")
             return _joined(
                 f"{{% if {rounds.code} %}}", loop, "{% else %}", otherwise, "{% endif %}"
             )

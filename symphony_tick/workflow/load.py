@@ -9,7 +9,7 @@ from typing import Any
 
 from symphony_tick.errors import UsageFault
 from symphony_tick.issue import normal
-from symphony_tick.text import remember_secrets
+from symphony_tick.text import redact, remember_secrets
 from symphony_tick.workflow.document import parse_document, read_text
 from symphony_tick.workflow.environment import CODE_HOST_CREDENTIALS, OUR_SECRETS, Environment
 from symphony_tick.workflow.prompt import check_prompt
@@ -39,8 +39,12 @@ def read_workflow(path: Path) -> str:
 
 def read_variables(env_file: Path) -> dict[str, str]:
     """The env file's variables, under those of this process."""
+    return {**read_env_file(env_file), **os.environ}
+
+
+def read_env_file(env_file: Path) -> dict[str, str]:
     if not env_file.exists():
-        return dict(os.environ)
+        return {}
     from dotenv.parser import parse_stream
 
     stored = {}
@@ -51,7 +55,7 @@ def read_variables(env_file: Path) -> dict[str, str]:
             raise UsageFault("invalid_env_file", f"{env_file}: line {line}: expected NAME=value.")
         if entry.key and entry.value is not None:
             stored[entry.key] = entry.value
-    return {**stored, **os.environ}
+    return stored
 
 
 def load_workflow(path: Path, env_file: Path) -> Workflow:
@@ -79,7 +83,8 @@ def parse_workflow(
     if reader.problems:
         lines = [f"{key}: {problem}" for key, problem in reader.problems.items()]
         lines += [line for line in unknown if line.endswith("?")]
-        raise UsageFault("invalid_workflow", "\n".join(f"{path}: {line}" for line in lines[:10]))
+        message = "\n".join(f"{path}: {line}" for line in lines[:10])
+        raise UsageFault("invalid_workflow", redact(message))
     check_prompt(document.body, str(path), document.body_line)
     for index, route in enumerate(settings.routes):
         if route.prompt != document.body:

@@ -33,7 +33,9 @@ def is_loopback(host: str | None) -> bool:
 
 def _expected(what: str, value: Any, fix: str) -> BadValue:
     shapes: dict[type, str] = {dict: "a map", list: "a list"}
-    got = shapes.get(type(value)) or json.dumps(value, default=str)[:40]
+    got = shapes.get(type(value)) or json.dumps(value, default=str)
+    # Cutting it short could leave part of a secret, which `redact` would not know.
+    got = got if len(got) <= 40 else "a long value"
     return BadValue(f"expected {what}, got {got}. {fix}")
 
 
