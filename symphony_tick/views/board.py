@@ -1,0 +1,222 @@
+"""The view model of all issues: spec §13.7's state, which the terminal, page and API present."""
+
+from typing import Any
+
+from symphony_tick.registry import events, lines
+from symphony_tick.registry.ledger import Hold, Ledger
+from symphony_tick.registry.record import WAITING, Record, Run, Status
+from symphony_tick.registry.ticks import OVERDUE_S, Ticks
+from symphony_tick.rules.advice import next_command
+from symphony_tick.rules.brakes import hold_ends
+from symphony_tick.rules.lifecycle import attempt_of
+from symphony_tick.text import clip, span, timestamp
+from symphony_tick.views.snapshot import Memory, Snapshot
+from symphony_tick.views.story import doing
+from symphony_tick.views.words import Row, counted, stamp, token_counts
+
+_EVENTS_READ = 8
+
+
+def board(snapshot: Snapshot, memory: Memory | None = None) -> Row:
+    records, ledger, now = snapshot.unfinished(memory), snapshot.ledger, snapshot.now
+    runs = [(r, r.run) for r in records if r.status is Status.RUNNING and r.run]
+    runs.sort(key=lambda pair: pair[1].started_at)
+    # Those that wait for a person have no `until`, and so come first.
+    records.sort(key=lambda record: (record.until or 0, -record.changed_at))
+    known = {record.issue.identifier for record in records}
+    groups = {
+        "running": [running_row(snapshot, record, run) for record, run in runs],
+        "retrying": [retry_row(snapshot, r) for r in records if r.status is Status.RETRYING],
+        "waiting": [issue_row(snapshot, r) for r in records if r.status in WAITING],
+        "handed_off": [issue_row(snapshot, r) for r in records if r.status is Status.HANDED_OFF],
+        "skipped": [
+            {"issue_identifier": identifier, "reason": reason}
+            for identifier, reason in snapshot.reasons.items()
+            if identifier not in known
+        ],
+    }
+    unbooked = sum(max(0, now - run.started_at) for _, run in runs if run.ended_at is None)
+    return {
+        **conditions(snapshot),
+        "counts": {name: len(rows) for name, rows in groups.items()},
+        **groups,
+        "codex_totals": {
+            **token_counts(ledger.tokens),
+            "counted_today": ledger.counted_today(now),
+            "seconds_running": round(ledger.seconds_running + unbooked, 1),
+        },
+        "rate_limits": ledger.rate_limits,
+    }
+
+
+def conditions(snapshot: Snapshot) -> Row:
+    """What bears on every issue."""
+    ledger, ticks, now = snapshot.ledger, snapshot.ticks, snapshot.now
+    health, message = _tick_health(snapshot)
+    return {
+        "generated_at": timestamp(now),
+        "workflow": str(snapshot.layout.workflow),
+        "last_tick_at": stamp(ticks.last_at),
+        "ticks": {
+            "health": health,
+            "message": message,
+            "next_at": stamp(ticks.next_scheduled(now)),
+            "errors": [vars(error) for error in ticks.errors],
+            "not_starting": ticks.not_starting,
+            "slots": ticks.slots,
+        },
+        "hold": _hold(ledger, now),
+        "host_holds": {
+            host: _hold_row(hold, f"It is tried again in {span(hold.until - now)}.")
+            for host, hold in ledger.host_holds.items()
+            if hold.until > now
+        },
+        "problems": list(dict.fromkeys(snapshot.problems)),
+    }
+
+
+def issue_row(snapshot: Snapshot, record: Record) -> Row:
+    """What every row says of its issue."""
+    issue, watch = record.issue, snapshot.watches.get(record.key)
+    return {
+        "issue_id": issue.id,
+        "issue_identifier": issue.identifier,
+        "issue_url": issue.url,
+        "pull_url": watch.pull_url if watch else None,
+        "title": issue.title,
+        "state": issue.state,
+        "status": record.status.value,
+        "reason": record.reason,
+        "until": stamp(record.until),
+        "changed_at": timestamp(record.changed_at),
+        "next_command": next_command(record),
+        "tokens": token_counts(record.tokens),
+    }
+
+
+def running_row(snapshot: Snapshot, record: Record, run: Run) -> Row:
+    log = lines.last(events.issue_log(snapshot.layout, record.key), _EVENTS_READ)
+    recent = [event for event in log if str(event.get("at")) >= timestamp(run.started_at)]
+    activity, source = doing(recent)
+    latest = recent[-1] if recent else {}
+    return issue_row(snapshot, record) | {
+        "session_id": run.session_id,
+        "turn_count": run.turns,
+        "started_at": timestamp(run.started_at),
+        "last_event": latest.get("event"),
+        "last_message": clip(str(latest.get("message", "")), 300),
+        "last_event_at": latest.get("at"),
+        "activity": f"ending: {run.detail}" if run.ending else activity,
+        "activity_at": (source or {}).get("at", timestamp(run.started_at)),
+        "worker_pid": run.worker.pid if run.worker else None,
+        "worker_host": record.host,
+    }
+
+
+def retry_row(snapshot: Snapshot, record: Record) -> Row:
+    is_due = (record.until or 0) <= snapshot.now
+    return issue_row(snapshot, record) | {
+        "attempt": attempt_of(record) or 0,
+        "due_at": timestamp(record.until or snapshot.now),
+        "error": record.reason,
+        "held_up_by": obstacle(snapshot, record.issue.identifier) if is_due else None,
+    }
+
+
+def obstacle(snapshot: Snapshot, identifier: str) -> str | None:
+    """Why the last tick did not start an issue, in the plan's words."""
+    return snapshot.reasons.get(identifier) or snapshot.ticks.not_starting
+
+
+def _tick_health(snapshot: Snapshot) -> tuple[str, str]:
+    ticks, now = snapshot.ticks, snapshot.now
+    if ticks.last_at is None:
+        return "never", (
+            f"No tick has run on {snapshot.layout.workflow}. Run `symphony-tick`, or name"
+            " another workflow with -w."
+        )
+    age, due = span(now - ticks.last_at), ticks.next_scheduled(now)
+    # Without a schedule, ticks may still be coming from `--wait`, a worker or a person.
+    if due is None and now - ticks.last_at > 2 * OVERDUE_S:
+        return "stopped", (
+            f"No tick has come for {age}, so nothing starts or stops. Run `symphony-tick`, or"
+            " keep ticks coming with `symphony-tick schedule install`."
+        )
+    if ticks.errors:
+        since = span(now - (ticks.failing_since or ticks.last_at))
+        return "failing", f"Ticks have been failing for {since}; the last was {age} ago."
+    return "ok", f"Last tick {age} ago: {_result(ticks)}; {_next_tick(due, now)}."
+
+
+def _result(ticks: Ticks) -> str:
+    return counted(ticks.action_count, "action") if ticks.action_count else "nothing to do"
+
+
+def _next_tick(due: float | None, now: float) -> str:
+    if due is None:
+        return "no schedule seen"
+    return f"next in {span(due - now)}" if due > now else "the next is due"
+
+
+def _hold(ledger: Ledger, now: float) -> Row | None:
+    if ledger.paused_at:
+        return {
+            "kind": "paused",
+            "reason": "paused by hand",
+            "since": timestamp(ledger.paused_at),
+            "until": None,
+            "advice": "Run `symphony-tick resume` to go on.",
+        }
+    hold = ledger.hold
+    if hold and now < hold.until:
+        return _hold_row(hold, hold_ends(hold, now))
+    if hold and hold.probing:
+        return _hold_row(hold, "One issue tries again now, or all do after `symphony-tick resume`.")
+    return None
+
+
+def _hold_row(hold: Hold, advice: str) -> Row:
+    return {
+        "kind": hold.kind.value,
+        "reason": hold.reason,
+        "since": timestamp(hold.since),
+        "until": timestamp(hold.until),
+        "advice": advice,
+    }
+
+
+def alerts(view: Row) -> list[tuple[str, str]]:
+    """A view's `conditions` as sentences with their tones, the most pressing first."""
+    ticks, hold = view["ticks"], view["hold"]
+    found = []
+    if ticks["health"] != "ok":
+        found.append(("warn" if ticks["health"] == "never" else "bad", ticks["message"]))
+    found += [("bad", f"Tick error: {error['message']}") for error in ticks["errors"][:5]]
+    if hold:
+        found.append(("warn", f"On hold: {hold['reason'].rstrip('.')}. {hold['advice']}"))
+    elif ticks["not_starting"]:
+        found.append(("quiet", f"Starting nothing more: {ticks['not_starting']}"))
+    found += [
+        ("warn", f"Host {host} is on hold: {held['reason'].rstrip('.')}. {held['advice']}")
+        for host, held in view["host_holds"].items()
+    ]
+    found += [("bad", f"Not shown: {problem}") for problem in view["problems"][:5]]
+    if (rest := len(view["problems"]) - 5) > 0:
+        found.append(("bad", f"Not shown: {counted(rest, 'more unreadable file')}."))
+    return found
+
+
+def rate_windows(limits: Any, now: float) -> list[tuple[float, str]]:
+    """Codex's usage windows: the percentage used, and a sentence. Other shapes give none."""
+    found = []
+    for name in ("primary", "secondary"):
+        match limits.get(name) if isinstance(limits, dict) else None:
+            case {"usedPercent": int(used) | float(used), **rest}:
+                minutes, reset = rest.get("windowDurationMins"), rest.get("resetsAt")
+                length = span(minutes * 60) if isinstance(minutes, int) else name
+                if isinstance(reset, int | float) and reset <= now:
+                    found.append((0.0, f"the {length} limit has reset"))
+                    continue
+                when = f", resets in {span(reset - now)}" if isinstance(reset, int | float) else ""
+                found.append((float(used), f"{used:.0f}% of the {length} limit used{when}"))
+    return found

@@ -1,0 +1,120 @@
+"""The view model of one issue: spec §13.7's details, and why it is or is not running."""
+
+import shlex
+from contextlib import suppress
+
+from symphony_tick.issue import normal
+from symphony_tick.registry import events, lines, records
+from symphony_tick.registry.record import Record, Run, Status
+from symphony_tick.rules.advice import why_waiting
+from symphony_tick.rules.lifecycle import FAILURES, attempt_of
+from symphony_tick.text import timestamp
+from symphony_tick.views.board import conditions, issue_row, obstacle, retry_row, running_row
+from symphony_tick.views.snapshot import Snapshot
+from symphony_tick.views.words import Row, stamp, token_counts
+
+RECENT_EVENTS = 20
+
+
+def find(snapshot: Snapshot, identifier: str) -> Record | None:
+    record = records.find(snapshot.layout, identifier)
+    return snapshot.settled(record) if record else None
+
+
+def detail(snapshot: Snapshot, record: Record) -> Row:
+    log, run = events.issue_log(snapshot.layout, record.key), record.run
+    is_running = record.status is Status.RUNNING
+    return {
+        **issue_row(snapshot, record),
+        "why": _why(snapshot, record),
+        "messages_waiting": sum(message.is_for_agent for message in snapshot.messages(record)),
+        "workspace": {"path": record.workspace, "host": record.host},
+        "threads": {
+            role: {"id": thread.id, "command": _opening(record, thread.id)}
+            for role, thread in record.threads.items()
+        },
+        "attempts": {
+            "restart_count": max(0, record.run_count - 1),
+            "current_retry_attempt": record.failures if is_running else attempt_of(record) or 0,
+        },
+        "running": running_row(snapshot, record, run) if is_running and run else None,
+        "retry": retry_row(snapshot, record) if record.status is Status.RETRYING else None,
+        "runs": runs_of(snapshot, record),
+        "logs": {"codex_session_logs": [{"label": "events", "path": str(log), "url": None}]},
+        "recent_events": lines.last(log, RECENT_EVENTS),
+        "last_error": run.detail if run and run.ending in FAILURES else None,
+        "tracked": {},
+        **conditions(snapshot),
+    }
+
+
+def without_record(snapshot: Snapshot, identifier: str) -> Row:
+    """An issue that has never run: `skipped` if the plan has said why, and else `unknown`."""
+    named = next((name for name in snapshot.reasons if normal(name) == normal(identifier)), None)
+    if named:
+        why = f"It has not run. The last tick passed it over: {snapshot.reasons[named]}"
+    elif snapshot.ticks.not_starting:
+        why = f"It has not run. The last tick could start nothing: {snapshot.ticks.not_starting}"
+    else:
+        why = (
+            "It has not run, and no tick has listed it. Check its spelling, and that it is in the"
+            " workflow's project and in one of tracker.active_states."
+        )
+    return {
+        "issue_identifier": named or identifier,
+        "status": "skipped" if named else "unknown",
+        "why": why,
+        "next_command": "symphony-tick --dry-run",
+        **conditions(snapshot),
+    }
+
+
+def runs_of(snapshot: Snapshot, record: Record) -> list[Row]:
+    """Oldest first, with the present one."""
+    runs: dict[str, Run] = {}
+    with suppress(KeyError, TypeError, ValueError):  # A line that a person has edited.
+        runs = {run.id: run for run in records.past_runs(snapshot.layout, record.key)}
+    if record.run:
+        runs[record.run.id] = record.run
+    return [_run_row(snapshot, record, run) for run in runs.values()]
+
+
+def _run_row(snapshot: Snapshot, record: Record, run: Run) -> Row:
+    is_live = run is record.run and record.status is Status.RUNNING
+    until = run.ended_at or (snapshot.now if is_live else max(run.started_at, record.changed_at))
+    return {
+        "started_at": timestamp(run.started_at),
+        "ended_at": stamp(run.ended_at),
+        "seconds": round(max(0, until - run.started_at), 1),
+        "cause": run.cause,
+        "ending": run.ending.value if run.ending else "running" if is_live else "crashed",
+        "detail": run.detail,
+        "turn_count": run.turns,
+        "tokens": token_counts(run.tokens),
+    }
+
+
+def _why(snapshot: Snapshot, record: Record) -> str:
+    if record.status is Status.RUNNING:
+        return f"running: {record.reason.rstrip('.')}."
+    # The row carries the command, which a view sets apart.
+    why = why_waiting(record, snapshot.now).rpartition(" To go on now: ")
+    own = why[0] or why[2]
+    if record.status is Status.RETRYING and (record.until or 0) <= snapshot.now:
+        planned = obstacle(snapshot, record.issue.identifier)
+    else:
+        planned = snapshot.reasons.get(record.issue.identifier)
+    # The plan's words for a wait are these same ones, as of the last tick.
+    if planned and record.reason.rstrip(".") not in planned:
+        return f"{own} The last tick passed it over: {planned}"
+    return own
+
+
+def _opening(record: Record, thread_id: str) -> str:
+    """The shell command that opens a thread in Codex."""
+    command = shlex.join(["codex", "resume", thread_id])
+    if record.workspace:
+        command = f"cd {shlex.quote(record.workspace)} && {command}"
+    if not record.host:
+        return command
+    return shlex.join(["ssh", "-t", f"ssh://{record.host}", shlex.join(["bash", "-lc", command])])

@@ -1,0 +1,87 @@
+"""One look at the registry. It creates nothing, and a file that cannot be read stops nothing."""
+
+import os
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from symphony_tick.errors import Fault, as_fault
+from symphony_tick.registry import inbox, stored
+from symphony_tick.registry.files import names_in
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.ledger import Ledger
+from symphony_tick.registry.record import Record, Status
+from symphony_tick.registry.ticks import Reasons, Ticks, Watches
+from symphony_tick.rules.lifecycle import after_controls
+from symphony_tick.workspace import liveness
+
+Memory = dict[str, tuple[tuple[int, int, int], Record]]
+"""Records by file name, kept by a view that looks again and again, with each file's identity."""
+
+
+@dataclass
+class Snapshot:
+    layout: Layout
+    now: float = field(default_factory=time.time)
+    problems: list[str] = field(default_factory=list)
+    """The files that could not be read, and why."""
+
+    def __post_init__(self) -> None:
+        self.ledger = self.read(Ledger, self.layout.ledger) or Ledger()
+        self.ticks = self.read(Ticks, self.layout.ticks) or Ticks()
+        self.reasons = (self.read(Reasons, self.layout.reasons) or Reasons()).by_identifier
+        self.watches = (self.read(Watches, self.layout.watches) or Watches()).by_key
+        self._inboxes = set(names_in(self.layout.inboxes))
+
+    def read(self, kind: type[stored.Stored], path: Path) -> stored.Stored | None:
+        try:
+            return stored.read(kind, path)
+        except (Fault, OSError) as error:
+            self.problems.append(as_fault(error).message)
+            return None
+
+    def unfinished(self, memory: Memory | None = None) -> list[Record]:
+        """Records as they really stand. With a `memory`, only changed files are read again."""
+        folder, known = self.layout.records, {} if memory is None else memory
+        names = [name for name in names_in(folder) if name.endswith(".json")]
+        found = []
+        for name in names:
+            try:
+                file = os.stat(f"{folder}/{name}")
+            except FileNotFoundError:
+                continue  # It has just finished.
+            identity, kept = (file.st_ino, file.st_mtime_ns, file.st_size), known.get(name)
+            record = kept[1] if kept and kept[0] == identity else self.read(Record, folder / name)
+            if record:
+                known[name] = identity, record
+                found.append(self.settled(record))
+        for name in set(known).difference(names):
+            known.pop(name, None)
+        return found
+
+    def settled(self, record: Record) -> Record:
+        """With what the next tick will find: a dead worker, or a `stop` or `retry` that waits."""
+        if record.status is Status.RUNNING:
+            if liveness.is_running(self.layout, record):
+                return record
+            # The worker may have ended in good order since its record was read.
+            path = self.layout.records / f"{record.key}.json"
+            finished = self.layout.finished / path.name
+            latest = self.read(Record, path) or self.read(Record, finished) or record
+            if latest != record:
+                return self.settled(latest)
+            record = self._without_worker(record)
+        return after_controls(record, self.messages(record))
+
+    def messages(self, record: Record) -> list[inbox.Message]:
+        try:
+            return inbox.pending(self.layout, record) if record.key in self._inboxes else []
+        except (Fault, OSError) as error:
+            self.problems.append(as_fault(error).message)
+            return []
+
+    def _without_worker(self, record: Record) -> Record:
+        run = record.run
+        cause = run.detail if run and run.ending and run.detail else "its worker died"
+        reason = f"{cause.rstrip('.')}; the next tick recovers it"
+        return replace(record, status=Status.RETRYING, reason=reason, until=None)

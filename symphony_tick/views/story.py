@@ -1,0 +1,123 @@
+"""Events in words: as a line of the log, and as what an agent is doing now."""
+
+import re
+import shlex
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from symphony_tick.text import span
+from symphony_tick.views.words import Row, lines_of, one_line
+
+Tone = Literal["plain", "quiet", "good", "warn", "bad"]
+
+_SHELL = re.compile(r"\S*\b(ba|z)?sh -l?c ")
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("turn_failed", "tick_failed", "kill", "park"), "bad"),
+    **dict.fromkeys(("warning", "hold", "question", "recover", "stop"), "warn"),
+    **dict.fromkeys(("start", "resume", "tick_recovered", "instruction"), "good"),
+    **dict.fromkeys(("hook_started", "command_started", "session_started"), "quiet"),
+    **dict.fromkeys(("turn_started", "turn_completed"), "quiet"),
+}
+_BAD_ENDINGS = ("failed", "setup_failed", "stalled", "crashed", "parked")
+_DOING = {
+    "start": "starting",
+    "resume": "resuming",
+    "hook_started": "running the {} hook",
+    "hook": "between steps, after a hook",
+    "session_started": "starting a turn",
+    "turn_started": "thinking",
+    "turn_completed": "between turns",
+    "turn_failed": "its turn failed: {}",
+    "command_started": "running {}",
+    "command": "ran {}",
+    "check": "ran the check {}",
+    "edit": "edited {}",
+    "message": "said: {}",
+    "tool_call": "called {}",
+    "instruction": "reading an instruction: {}",
+    "question": "asked: {}",
+}
+
+
+class Told(NamedTuple):
+    """One event for a reader. All of its text is harmless."""
+
+    label: str
+    headline: str
+    more: list[str]
+    tone: Tone
+
+
+def command_of(event: Row) -> str:
+    """Without the `bash -lc` in which Codex wraps every command."""
+    command = str(event.get("message", ""))
+    if _SHELL.match(command):
+        with suppress(ValueError):
+            _, _, command = shlex.split(command)
+    return command
+
+
+def tell(event: Row) -> Told:
+    kind = str(event.get("event", "event"))
+    text, tone = _text_and_tone(event, kind)
+    headline, *more = lines_of(text.strip())
+    if output := str(event.get("output") or "").rstrip():
+        more += lines_of(output)
+    return Told(one_line(kind.replace("_", " "), 30), headline, more, tone)
+
+
+def _text_and_tone(event: Row, kind: str) -> tuple[str, Tone]:
+    text, tone = str(event.get("message", "")), _TONES.get(kind, "plain")
+    match kind:
+        case "command_started":
+            return one_line(command_of(event)), tone
+        case "command" | "check":
+            code, seconds = event.get("exit_code"), event.get("seconds")
+            result = "no exit status" if code is None else f"exit {code}"
+            if isinstance(seconds, int | float) and seconds >= 1:
+                result += f", {span(seconds)}"
+            first, newline, rest = command_of(event).strip().partition("\n")
+            return f"{first} ({result}){newline}{rest}", "plain" if code == 0 else "bad"
+        case "edit" if isinstance(event.get("files"), list):
+            return ", ".join(one_line(path) for path in event["files"]), tone
+        case "tool_call":
+            failed = event.get("success") is False
+            name = f"{event.get('tool', 'a tool')}{' (failed)' if failed else ''}"
+            return f"{name} {text}", "bad" if failed else tone
+        case "hook":
+            outcome = str(event.get("outcome", "ended")).replace("_", " ")
+            summary = f"{event.get('name', text)} {outcome}"
+            return (summary, tone) if outcome == "completed" else (_with(summary, text), "bad")
+        case "session_started" if "thread_id" in event:
+            return (
+                f"{'resumed' if event.get('resumed') else 'new'} thread {event['thread_id']}",
+                tone,
+            )
+        case "turn_started" if "turn" in event:
+            return f"turn {event['turn']}", tone
+        case "run_ended":
+            outcome = str(event.get("outcome", "ended"))
+            return _with(outcome.replace("_", " "), text), ending_tone(outcome)
+    return text, tone
+
+
+def _with(summary: str, message: str) -> str:
+    return summary if message in summary else f"{summary}: {message}"
+
+
+def ending_tone(ending: str) -> Tone:
+    if ending in _BAD_ENDINGS:
+        return "bad"
+    return "good" if ending in ("handed_off", "closed") else "warn"
+
+
+def doing(events: list[Row]) -> tuple[str, Row | None]:
+    """What an agent is doing, by its latest events, and the one that says so."""
+    # A tick's or a warning's line does not mean that a long command has ended.
+    telling = [event for event in events if str(event.get("event")) in _DOING] or events
+    if not telling:
+        return "starting", None
+    event = telling[-1]
+    told = tell(event)
+    phrase = _DOING.get(str(event.get("event")), f"{told.label}: {{}}")
+    return one_line(phrase.replace("{}", told.headline)), event
