@@ -27,6 +27,13 @@ def variable_named(value: Any) -> str | None:
     return match and (match[1] or match[2])
 
 
+def variables_in(value: Any) -> set[str]:
+    """Each NAME of a `$NAME` in a value, or in the values inside it."""
+    if isinstance(value, dict | list):
+        return set().union(*map(variables_in, value.values() if isinstance(value, dict) else value))
+    return {"".join(names) for names in _VARIABLE.findall(value if isinstance(value, str) else "")}
+
+
 def is_loopback(host: str | None) -> bool:
     return bool(re.fullmatch(r"localhost|::1|127(\.\d{1,3}){3}", host or ""))
 

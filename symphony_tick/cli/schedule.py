@@ -1,0 +1,190 @@
+"""`schedule`: having something call the tick."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from symphony_tick.cli.options import with_layout
+from symphony_tick.cli.output import say
+from symphony_tick.errors import UsageFault
+from symphony_tick.registry.layout import Layout
+from symphony_tick.shard import MOST_SHARDS
+from symphony_tick.text import span
+
+_with_kind = click.option(
+    "--with",
+    "kind",
+    type=click.Choice(["cron", "launchd", "systemd", "actions", "kubernetes"]),
+    help="[default: the one in use, or else launchd on macOS and cron elsewhere]",
+)
+
+
+def _seconds(_context: click.Context, _option: click.Parameter, given: str | None) -> int | None:
+    if given is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,6})\s*([smh])", given.strip().lower())
+    seconds = int(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2]] if match else 0
+    if not 10 <= seconds <= 86400:
+        raise click.BadParameter("expected a time from 10s to 24h, such as 5m.")
+    return seconds
+
+
+def _with_shape(command: Callable[..., Any]) -> Callable[..., Any]:
+    options = [
+        _with_kind,
+        click.option(
+            "--every",
+            metavar="TIME",
+            callback=_seconds,
+            help="[default: 1m; 30m on Actions; 5m on Kubernetes]",
+        ),
+        click.option(
+            "--shards",
+            type=click.IntRange(1, MOST_SHARDS),
+            default=1,
+            help="How many runners or pods share the issues.",
+        ),
+        click.option(
+            "--action",
+            metavar="OWNER/REPO@REF",
+            help="Where the Action comes from.  [default: where this program came from]",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group()
+def schedule() -> None:
+    """Have cron, launchd, systemd, Actions or Kubernetes run the tick."""
+
+
+@schedule.command()
+@_with_shape
+@click.option("--image", default="symphony-tick", help="The container image, for Kubernetes.")
+@with_layout
+def show(
+    layout: Layout, kind: str | None, every: int | None, shards: int, action: str | None, image: str
+) -> None:
+    """Print what `install` would write."""
+    from symphony_tick.schedulers import LOCAL, actions, kubernetes
+    from symphony_tick.schedulers.job import job_for
+    from symphony_tick.workflow.load import read_workflow
+
+    kind = _chosen(layout, kind, shards, action)
+    if kind == "actions":
+        text = actions.text(layout, every or actions.DEFAULT_SECONDS, shards, action)
+    elif kind == "kubernetes":
+        text = kubernetes.text(layout, every or kubernetes.DEFAULT_SECONDS, shards, image)
+    else:
+        read_workflow(layout.workflow)
+        text = LOCAL[kind].text(layout, job_for(layout, every or 60))
+    # Not through `say`: this is for a program to read, and must be what `install` writes.
+    click.echo(text.encode(), nl=False)
+
+
+@schedule.command()
+@_with_shape
+@click.option(
+    "--save-tokens/--no-save-tokens",
+    default=None,
+    help="Copy what the workflow needs from this shell to the env file.  [default: ask]",
+)
+@with_layout
+def install(
+    layout: Layout,
+    kind: str | None,
+    every: int | None,
+    shards: int,
+    action: str | None,
+    save_tokens: bool | None,
+) -> None:
+    """Add this workflow's schedule, or replace it."""
+    from symphony_tick import schedulers
+    from symphony_tick.schedulers import actions
+    from symphony_tick.schedulers.job import job_for
+
+    kind = _chosen(layout, kind, shards, action)
+    if kind == "kubernetes":
+        raise _use_kubectl("apply")
+    if kind == "actions":
+        text = actions.text(layout, every or actions.DEFAULT_SECONDS, shards, action)
+        actions.install(layout, text)
+        say(f"Wrote {actions.path(layout)}. Commit it to the default branch.")
+        say(f"It reads these secrets of the repository: {', '.join(actions.secrets_in(text))}.")
+        if present := schedulers.installed(layout):
+            say(
+                f"Run `schedule remove` first: {present.kind} would start a second agent per issue."
+            )
+        return
+    job = job_for(layout, every or 60)
+    schedulers.LOCAL[kind].text(layout, job)  # Refuses a bad schedule before any question.
+    _offer_to_save(layout, save_tokens)
+    schedulers.install(kind, layout, job)
+    say(f"{kind} runs a tick of {layout.workflow} every {span(job.seconds)}.")
+    for warning in schedulers.LOCAL[kind].warnings(layout):
+        say(warning)
+
+
+@schedule.command()
+@_with_kind
+@with_layout
+def remove(layout: Layout, kind: str | None) -> None:
+    """Remove this workflow's schedule. Running agents go on."""
+    from symphony_tick.schedulers import LOCAL, actions
+
+    if kind == "kubernetes":
+        raise _use_kubectl("delete")
+    if kind == "actions":
+        done = "Removed {}. Commit that." if actions.remove(layout) else "There is no {}."
+        say(done.format(actions.path(layout)))
+    elif removed := [name for name in ([kind] if kind else LOCAL) if LOCAL[name].remove(layout)]:
+        say(
+            f"Removed from {' and '.join(removed)}. `symphony-tick stop --all` ends running agents."
+        )
+    else:
+        say(f"{layout.workflow} has no schedule {f'with {kind}' if kind else 'on this machine'}.")
+
+
+def _chosen(layout: Layout, kind: str | None, shards: int, action: str | None) -> str:
+    from symphony_tick.schedulers import LOCAL, default_kind
+
+    kind = kind or default_kind(layout)
+    if kind in LOCAL and shards > 1:
+        message = "--shards is for Actions and Kubernetes. Give each machine its own --shard I/N."
+        raise UsageFault("invalid_schedule", message)
+    if kind not in LOCAL and layout.shard.total > 1:
+        raise UsageFault("invalid_schedule", f"--with {kind} takes --shards N, not --shard I/N.")
+    if action and kind != "actions":
+        raise UsageFault("invalid_schedule", "--action needs --with actions.")
+    return kind
+
+
+def _use_kubectl(verb: str) -> UsageFault:
+    how = {
+        "apply": "`symphony-tick schedule show --with kubernetes | kubectl apply -f -`",
+        "delete": "`kubectl delete cronjob NAME`, which keeps the volume",
+    }
+    return UsageFault("invalid_schedule", f"your cluster is left to you. Run {how[verb]}.")
+
+
+def _offer_to_save(layout: Layout, agreed: bool | None) -> None:
+    from symphony_tick.schedulers.variables import only_in_shell, store
+
+    missing, different = only_in_shell(layout)
+    if different:
+        say(f"Scheduled ticks take {', '.join(different)} from {layout.env_file}, not this shell.")
+    if not missing:
+        return
+    say(f"Set only in this shell, so no scheduled tick will see it: {', '.join(missing)}.")
+    if agreed is None and sys.stdin.isatty():
+        agreed = click.confirm("Save it in the env file, which only you can read?", default=True)
+    if agreed:
+        store(layout, missing)
+        say(f"Saved in {layout.env_file}.")
+    else:
+        say(f"Add it to {layout.env_file}, or run this again with --save-tokens.")

@@ -1,0 +1,178 @@
+"""The GitHub Actions workflow that calls the Action in .github/actions/tick."""
+
+import json
+import os
+import re
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from symphony_tick.errors import UsageFault
+from symphony_tick.registry.files import write_atomically
+from symphony_tick.registry.layout import Layout
+from symphony_tick.schedulers.job import cron_times, run
+from symphony_tick.schedulers.variables import needs_of
+from symphony_tick.text import digest
+
+# An idle run is billed as a minute, and 1,440 a month fit within the Free plan's 2,000.
+DEFAULT_SECONDS = 1800
+MOST_SHARDS = 16
+ACTION = ".github/actions/tick"
+HEADER = "# Written by `symphony-tick schedule install --with actions`."
+# No secret's name may begin with GITHUB_.
+_SOURCES = {
+    "GITHUB_TOKEN": "github.token",
+    "GITHUB_REPO": "github.repository",
+    "GH_TOKEN": "secrets.SYMPHONY_GH_TOKEN",
+}
+_WORKFLOW = """\
+{header}
+name: {name}
+
+on:
+  schedule:
+    - cron: "{times}"
+  workflow_dispatch:
+
+# The only lock between runners: without it, two agents could take one issue.
+concurrency:
+  group: {name}
+  cancel-in-progress: false
+
+permissions:
+  actions: read # to find the last checkpoint
+  contents: read
+{permissions}
+jobs:
+  tick:
+    # Another branch would have checkpoints of its own.
+    if: github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch
+    runs-on: ubuntu-latest
+    timeout-minutes: 65
+{matrix}    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: {uses}
+        with:
+          name: {name}
+          workflow: {workflow}
+          deadline: 50m
+{shard}        env:
+{variables}"""
+_MATRIX = """\
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: {}
+"""
+
+
+def path(layout: Layout) -> Path:
+    root = _repository(layout)
+    return root / ".github/workflows" / f"{_name(layout.workflow.relative_to(root))}.yml"
+
+
+def text(layout: Layout, seconds: int, shards: int, source: str | None) -> str:
+    if seconds < 300:
+        raise UsageFault("invalid_schedule", "--every: Actions runs at most every 5m.")
+    if shards > MOST_SHARDS:
+        message = f"--shards: at most {MOST_SHARDS} on Actions. For more, use Kubernetes."
+        raise UsageFault("invalid_schedule", message)
+    root, needs = _repository(layout), needs_of(layout)
+    workflow = layout.workflow.relative_to(root)
+    if "${{" in str(workflow):
+        raise UsageFault("invalid_schedule", f"{workflow}: Actions would expand this. Rename it.")
+    names = {*needs.required, *needs.optional, "GH_TOKEN", "OPENAI_API_KEY"}
+    sources = {name: _source_of(name) for name in sorted({*names, "SYMPHONY_CHECKPOINT_KEY"})}
+    permissions = "  issues: write\n" if needs.tracker_kind == "github" else ""
+    if "GITHUB_TOKEN" in names:
+        permissions += "  checks: read\n  pull-requests: write\n  statuses: read\n"
+    return _WORKFLOW.format(
+        header=HEADER,
+        name=_name(workflow),
+        # GitHub drops the most runs on the hour.
+        times=cron_times(seconds, minute=7),
+        permissions=permissions,
+        matrix=_MATRIX.format(list(range(shards))) if shards > 1 else "",
+        uses=_uses(root, source),
+        workflow=json.dumps(str(workflow), ensure_ascii=False),
+        shard=f"          shard: ${{{{ matrix.shard }}}}/{shards}\n" if shards > 1 else "",
+        variables="".join(f"          {name}: ${{{{ {to} }}}}\n" for name, to in sources.items()),
+    )
+
+
+def secrets_in(workflow: str) -> list[str]:
+    return re.findall(r"\{\{ secrets\.(\w+) \}\}", workflow)
+
+
+def install(layout: Layout, workflow: str) -> None:
+    _refuse_a_strangers(path(layout))
+    path(layout).parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path(layout), workflow.encode(), mode=0o644)
+
+
+def remove(layout: Layout) -> bool:
+    _refuse_a_strangers(path(layout))
+    present = path(layout).exists()
+    path(layout).unlink(missing_ok=True)
+    return present
+
+
+def _refuse_a_strangers(file: Path) -> None:
+    if file.exists() and HEADER.encode() not in file.read_bytes():
+        raise UsageFault("invalid_schedule", f"{file} was not written by this command. Move it.")
+
+
+def _name(workflow: Path) -> str:
+    """The same in every clone, as it also names the concurrency group and the checkpoints."""
+    usual = str(workflow) == "WORKFLOW.md"
+    return "symphony-tick" if usual else f"symphony-tick-{digest(str(workflow))[:6]}"
+
+
+def _source_of(variable: str) -> str:
+    prefix = "SYMPHONY_" if variable.upper().startswith("GITHUB_") else ""
+    return _SOURCES.get(variable, f"secrets.{prefix}{variable}")
+
+
+def _repository(layout: Layout) -> Path:
+    for folder in layout.workflow.parents:
+        if (folder / ".git").exists():
+            return folder
+    message = f"{layout.workflow} is not in a git repository. Put it in the one that is to run it."
+    raise UsageFault("invalid_schedule", message)
+
+
+def _uses(root: Path, source: str | None) -> str:
+    if source is None and (root / ACTION / "tick.sh").exists():
+        return f"./{ACTION}"
+    match = re.fullmatch(r"([\w.-]+/[\w.-]+)@([\w./-]+)", source or _our_source() or "")
+    if not match:
+        raise UsageFault(
+            "invalid_schedule",
+            "the Action comes from symphony-tick's own repository on GitHub, or a copy of it. "
+            "Name that with --action OWNER/REPO@REF.",
+        )
+    return f"{match[1]}/{ACTION}@{match[2]}"
+
+
+def _our_source() -> str | None:
+    """The repository and commit that this program was installed from, if GitHub has them."""
+    try:
+        origin = json.loads(
+            metadata.distribution("symphony-tick").read_text("direct_url.json") or "{}"
+        )
+    except metadata.PackageNotFoundError:
+        return None
+    url, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
+    clone = unquote(urlsplit(url).path)
+    if url.startswith("file:") and os.path.exists(f"{clone}/.git"):
+        url = _git(clone, "remote", "get-url", "origin")
+        pushed = _git(clone, "branch", "--remotes", "--contains", commit or "HEAD", "origin/*")
+        commit = pushed and (commit or _git(clone, "rev-parse", "HEAD"))
+    match = re.search(r"[/@]github\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", url)
+    return f"{match[1]}@{commit}" if match and commit else None
+
+
+def _git(folder: str, *words: str) -> str:
+    return os.fsdecode(run("git", "-C", folder, *words, check=False).stdout).strip()

@@ -1,0 +1,79 @@
+"""What a scheduler on this machine is to run, and the words that schedulers share."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from symphony_tick.errors import Fault, UsageFault
+from symphony_tick.registry.layout import Layout
+from symphony_tick.text import span, tail
+
+
+@dataclass(frozen=True)
+class Job:
+    command: list[str]
+    environment: dict[str, str]
+    seconds: int
+
+
+def job_for(layout: Layout, seconds: int) -> Job:
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    # HOME decides where state and locks are, so it must be the shell's.
+    environment = {
+        "HOME": str(layout.home),
+        "PATH": os.pathsep.join(
+            dict.fromkeys(f for f in folders if os.path.isabs(f) and os.path.isdir(f))
+        ),
+    }
+    if codex_home := os.environ.get("CODEX_HOME"):
+        environment["CODEX_HOME"] = os.path.abspath(codex_home)
+    command = [sys.executable, "-P", "-m", "symphony_tick", *layout.arguments(), "--scheduled"]
+    for word in (*command, *environment.values()):
+        if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", word):
+            message = f"{word!r}: a schedule cannot hold a line break or such a byte. Rename it."
+            raise UsageFault("invalid_schedule", message)
+    return Job(command, environment, seconds)
+
+
+def entry_name(layout: Layout) -> str:
+    return f"symphony-tick.{layout.name}"
+
+
+def cron_times(seconds: int, minute: int = 0) -> str:
+    """The five fields for even steps, one of which falls on `minute`."""
+    minutes, hours = seconds // 60, seconds // 3600
+    if seconds == 60:
+        return "* * * * *"
+    if seconds % 60 == 0 and minutes < 60 and 60 % minutes == 0:
+        return f"{f'{minute % minutes}-59' if minute % minutes else '*'}/{minutes} * * * *"
+    if seconds % 3600 == 0 and 24 % hours == 0:
+        return f"{minute} { {1: '*', 24: '0'}.get(hours, f'*/{hours}') } * * *"
+    raise UsageFault(
+        "invalid_schedule",
+        f"--every: {span(seconds)} is not a step that cron can keep. "
+        "Use minutes that divide an hour or hours that divide a day, such as 5m or 2h.",
+    )
+
+
+def run(
+    *command: str, given: bytes = b"", check: bool = True
+) -> subprocess.CompletedProcess[bytes]:
+    try:
+        done = subprocess.run(
+            command, input=given, capture_output=True, timeout=30, env=os.environ | {"LC_ALL": "C"}
+        )
+    except FileNotFoundError:
+        message = f"{command[0]} is not installed. Install it, or choose another with --with."
+        raise Fault("scheduler_failed", message) from None
+    except subprocess.TimeoutExpired:
+        raise Fault("scheduler_failed", f"{command[0]} gave no answer in 30 s.") from None
+    if check and done.returncode:
+        raise failure(done)
+    return done
+
+
+def failure(done: subprocess.CompletedProcess[bytes]) -> Fault:
+    said = tail(done.stderr.decode(errors="replace"), 300) or f"exit status {done.returncode}"
+    return Fault("scheduler_failed", f"`{' '.join(done.args)}` failed: {said}")

@@ -1,0 +1,200 @@
+"""cron, launchd and systemd, through the command line."""
+
+import json
+import os
+import plistlib
+import re
+import subprocess
+import sys
+
+import pytest
+
+from symphony_tick.errors import UsageFault
+from symphony_tick.schedulers.job import cron_times
+from symphony_tick.workflow.load import read_env_file
+
+KINDS = ["cron", "launchd", "systemd"]
+TOKEN = "lin_api_it's\\a $ecret #1"
+LINEAR = "tracker: {kind: linear, project_slug: $SLUG}"
+OTHERS = b"MAILTO=me\n\n# caf\xe9\r\n5 4 * * * backup # symphony-tick.other-0123456789\n"
+INSTALLED = """
+import json, pathlib
+from symphony_tick.registry.layout import Layout
+from symphony_tick.schedulers import installed
+print(json.dumps(installed(Layout.of(pathlib.Path("WORKFLOW.md")))))
+"""
+
+
+def installed(account):
+    return json.loads(account.python("-c", INSTALLED))
+
+
+def written(account):
+    files = [
+        *account.home.glob("Library/LaunchAgents/*"),
+        *account.home.glob(".config/systemd/*/*"),
+    ]
+    return [file.read_text("utf-8") for file in [*files, *account.bin.glob("table")]]
+
+
+def tick_words(account):
+    return ["-P", "-m", "symphony_tick", str(account.workflow), "--scheduled"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_install_twice_show_and_remove(account, kind):
+    account.configure(LINEAR)
+    account.env |= {"LINEAR_API_KEY": TOKEN, "SLUG": "app", "CODEX_HOME": str(account.home)}
+    shown = account.schedule(f"show --with {kind} --every 5m")
+    assert written(account) == []
+    account.schedule(f"install --with {kind}")
+    assert "every 5m" in account.schedule("install --every 5m")
+    assert len(written(account)) == (2 if kind == "systemd" else 1)
+    assert all(text in shown for text in written(account))
+    assert "lin_api" not in shown
+    recorded = {name: account.env[name] for name in ("HOME", "PATH", "CODEX_HOME")}
+    assert installed(account) == [kind, recorded]
+    assert f"Removed from {kind}" in account.schedule("remove")
+    assert not any(written(account))
+    assert installed(account) is None
+    assert "has no schedule" in account.schedule("remove")
+
+
+def test_another_scheduler_replaces_the_first(account):
+    account.schedule("install --with cron")
+    account.schedule("install --with systemd")
+    assert (account.table.read_text(), installed(account)[0]) == ("", "systemd")
+
+
+def test_other_crontab_entries_are_kept_byte_for_byte(account):
+    account.table.write_bytes(OTHERS.rstrip())
+    account.schedule("install --with cron")
+    assert account.table.read_bytes().startswith(OTHERS + b"* * * * * HOME=")
+    account.schedule("remove")
+    assert account.table.read_bytes() == OTHERS
+
+
+def test_an_unreadable_crontab_is_not_taken_for_an_empty_one(account):
+    account.table.write_bytes(OTHERS)
+    (account.bin / "table.broken").touch()
+    for words in ("install --with cron", "remove"):
+        assert "Permission denied" in account.schedule(words, status=1)
+    assert account.table.read_bytes() == OTHERS
+
+
+@pytest.mark.parametrize("escaped", [r"\\(%)", r"\\([%\\])"], ids=["cronie", "debian"])
+def test_the_shell_gets_the_right_words_from_the_crontab_line(account, escaped):
+    command = account.schedule("show --with cron").split(" ", 5)[5]
+    assert not re.search(r"(?<!\\)%", command)
+    reporter = account.bin / "reporter"
+    reporter.write_text('#!/bin/sh\nprintf "%s\\n" "$HOME" "$@"\n')
+    reporter.chmod(0o755)
+    command = re.sub(escaped, r"\1", command).replace(sys.executable, str(reporter))
+    words = subprocess.check_output(["/bin/sh", "-c", command], env={}, encoding="utf-8")
+    assert words.splitlines() == [str(account.home), *tick_words(account)]
+
+
+def test_the_recorded_path_has_only_real_absolute_folders(account):
+    account.schedule("install --with cron", PATH=f".:{account.env['PATH']}::/no/such:/bin")
+    assert installed(account)[1]["PATH"] == account.env["PATH"]
+
+
+def test_the_launch_agent_lets_workers_live_on(account):
+    account.schedule("install --with launchd --every 30s")
+    (file,) = account.home.glob("Library/LaunchAgents/*.plist")
+    agent = plistlib.loads(file.read_bytes())
+    assert agent["ProgramArguments"] == [sys.executable, *tick_words(account)]
+    assert (agent["StartInterval"], agent["AbandonProcessGroup"]) == (30, True)
+    assert account.calls("launchctl")[-1] == f"bootstrap gui/{os.getuid()} {file}"
+
+
+def test_systemd_accepts_the_units(account, tool, tmp_path):
+    account.schedule("install --with systemd")
+    service, timer = sorted(account.home.glob(".config/systemd/user/*"))
+    assert account.calls("systemctl")[-2:] == [
+        f"--user {verb} {timer.name}" for verb in ("enable", "restart")
+    ]
+    assert "KillMode=process" in service.read_text("utf-8")
+    copies = [tmp_path / unit.name for unit in (service, timer)]
+    for copy, unit in zip(copies, (service, timer), strict=True):
+        copy.write_bytes(unit.read_bytes())
+    done = subprocess.run([tool("systemd-analyze"), "verify", *copies], capture_output=True)
+    assert done.returncode == 0
+    assert b"symphony-tick" not in done.stderr
+
+
+@pytest.mark.parametrize(("kind", "command"), [("launchd", "launchctl"), ("systemd", "systemctl")])
+def test_a_failed_install_leaves_the_old_schedule(account, kind, command):
+    account.schedule("install --with cron")
+    (account.bin / f"{command}.broken").touch()
+    assert "Failed to connect" in account.schedule(f"install --with {kind}", status=1)
+    assert installed(account)[0] == "cron"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("install --with cron --every 7m", "divide an hour"),
+        ("install --every soon", "such as 5m"),
+        ("install --with cron --shards 2", "--shard I/N"),
+        ("install --with cron --state-dir /" + "long/" * 200, "limit of 998 bytes"),
+        ("install --with launchd --state-dir /a\x01b", "cannot hold"),
+        ("install --with cron -w missing.md", "symphony-tick init"),
+        ("install --with kubernetes", "kubectl apply"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_bad_request_installs_nothing(account, words, cause):
+    assert cause in account.schedule(words, status=2)
+    assert written(account) == []
+
+
+@pytest.mark.parametrize(
+    ("minutes", "offset", "times"),
+    [
+        (1, 0, "* * * * *"),
+        (5, 0, "*/5 * * * *"),
+        (5, 7, "2-59/5 * * * *"),
+        (30, 7, "7-59/30 * * * *"),
+        (60, 7, "7 * * * *"),
+        (360, 0, "0 */6 * * *"),
+        (1440, 7, "7 0 * * *"),
+    ],
+)
+def test_cron_times(minutes, offset, times):
+    assert cron_times(minutes * 60, offset) == times
+
+
+@pytest.mark.parametrize("seconds", [30, 90, 45 * 60, 90 * 60, 5 * 3600])
+def test_uneven_steps_are_refused(seconds):
+    with pytest.raises(UsageFault):
+        cron_times(seconds)
+
+
+def test_values_only_in_the_shell_are_named_and_saved_on_request(account):
+    account.configure(LINEAR)
+    needed = {"LINEAR_API_KEY": TOKEN, "LINEAR_ASSIGNEE": "me", "SLUG": "app"}
+    account.env |= needed | {"JIRA_API_TOKEN": "for another project"}
+    said = account.schedule("install --with cron")
+    assert "LINEAR_API_KEY, LINEAR_ASSIGNEE, SLUG." in said
+    assert "--save-tokens" in said
+    assert not account.env_file.exists()
+    account.env_file.parent.mkdir(parents=True)
+    account.env_file.write_text("# mine\nSLUG=older")
+    said = account.schedule("install --save-tokens")
+    assert "take SLUG from" in said
+    assert "lin_api" not in said
+    assert read_env_file(account.env_file) == needed | {"SLUG": "older"}
+    assert account.env_file.stat().st_mode & 0o777 == 0o600
+    assert "only in this shell" not in account.schedule("install")
+
+
+@pytest.mark.parametrize(("answer", "saved"), [(b"\n", True), (b"n\n", False)])
+def test_a_terminal_is_asked(account, answer, saved):
+    account.configure(LINEAR)
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, answer)
+    account.schedule("install --with cron", stdin=terminal, LINEAR_API_KEY=TOKEN, SLUG="app")
+    os.close(keyboard)
+    os.close(terminal)
+    assert account.env_file.exists() == saved
