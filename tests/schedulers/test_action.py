@@ -214,3 +214,18 @@ def test_no_work_is_lost_however_shards_change_and_fail(seed):
                 assert max((c.get(issue, 0) for c in restored), default=0) == done[issue]
                 done[issue] += 1
             caches[f"n.{number}-of-{total}.{run}-1"] = {issue: done[issue] for issue in mine}
+
+
+@pytest.mark.parametrize("machine", ["github-hosted", "self-hosted"])
+def test_only_a_hosted_runner_is_set_up(runner, machine):
+    for name in ("sudo", "codex"):
+        (runner.folder / name).write_text("#!/bin/sh\n")
+        (runner.folder / name).chmod(0o755)
+    runner.env |= {
+        "PATH": f"{runner.folder}:/usr/bin:/bin",
+        "GITHUB_SERVER_URL": "https://git.test",
+    }
+    runner.step("prepare", RUNNER_ENVIRONMENT=machine, GH_TOKEN="push-token")
+    config = "\n".join(runner.lines(".gitconfig"))
+    assert ("insteadOf = git@git.test:" in config) == (machine == "github-hosted")
+    assert "push-token" not in config
