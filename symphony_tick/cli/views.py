@@ -1,28 +1,184 @@
 """The commands that only look: status, logs, report and dashboard."""
 
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
 import click
 
 from symphony_tick.cli.options import as_json, with_layout
-from symphony_tick.cli.output import say_json
+from symphony_tick.cli.output import complain, say, say_json
+from symphony_tick.errors import Fault, as_fault
 from symphony_tick.registry.layout import Layout
+
+WATCH_EVERY_S = 1
+ROWS_ON_A_TERMINAL = 10
+EVENTS_SEARCHED_FOR_A_ROLE = 3000
+_STYLES: dict[str, dict[str, Any]] = {
+    "quiet": {"dim": True},
+    "good": {"fg": "green"},
+    "warn": {"fg": "yellow"},
+    "bad": {"fg": "red"},
+}
 
 
 @click.command()
 @click.argument("issue", required=False)
 @as_json
+@click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @with_layout
-def status(layout: Layout, issue: str | None, as_json: bool) -> None:
+def status(layout: Layout, issue: str | None, as_json: bool, watch: bool) -> None:
     """Show what the agents are doing, or why ISSUE is not running."""
-    from symphony_tick.views import board, detail
+    from symphony_tick.views import board, detail, summary
+    from symphony_tick.views.snapshot import Memory, Snapshot
+
+    memory: Memory = {}
+
+    def look() -> dict[str, Any]:
+        snapshot = Snapshot(layout, memory)
+        if issue is None:
+            return board.board(snapshot)
+        record = detail.find(snapshot, issue)
+        return detail.detail(snapshot, record) if record else detail.without_record(snapshot, issue)
+
+    def blocks(most: int | None = ROWS_ON_A_TERMINAL) -> list[summary.Block]:
+        return summary.of_board(look(), most) if issue is None else summary.of_issue(look())
+
+    with suppress(KeyboardInterrupt):
+        if not as_json and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+            from symphony_tick.views import terminal
+
+            return terminal.watch(blocks, WATCH_EVERY_S) if watch else terminal.show(blocks())
+        while True:
+            if as_json:
+                say_json(look())
+            else:
+                click.echo("\n".join(summary.as_text(blocks(None))) + "\n" * watch)
+            if not watch:
+                return None
+            time.sleep(WATCH_EVERY_S)
+    return None
+
+
+@click.command()
+@click.argument("issue", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing, until Ctrl-C.")
+@click.option(
+    "-n",
+    "--lines",
+    "count",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    help="How many past events to print.",
+)
+@click.option(
+    "--role",
+    type=click.Choice(("agent", "parent", "research", "implement", "test"), case_sensitive=False),
+    help="Only this role's events.",
+)
+@click.option("--pane-header", is_flag=True, hidden=True)
+@as_json
+@with_layout
+def logs(
+    layout: Layout,
+    issue: str | None,
+    follow: bool,
+    count: int,
+    role: str | None,
+    pane_header: bool,
+    as_json: bool,
+) -> None:
+    """Tell what happened: commands, edits, messages, hooks and errors."""
+    from symphony_tick.registry import events, lines, records
+    from symphony_tick.views.follow import batches
+    from symphony_tick.views.story import without_echoes
+
+    record = None if issue is None else records.require(layout, issue)
+    path = events.issue_log(layout, record.key) if record else layout.events
+    backlog = max(count, EVENTS_SEARCHED_FOR_A_ROLE) if role else count
+    header = None
+    if pane_header and record and role:
+        from symphony_tick.views.panes import Header
+
+        header = Header(layout, record, role)
+    source = batches(path, backlog) if follow else [lines.last(path, backlog)]
+    with suppress(KeyboardInterrupt):
+        for number, batch in enumerate(source):
+            chosen = [event for event in batch if not role or event.get("role") == role]
+            chosen = chosen if number else chosen[-count:]
+            if not (chosen or follow or as_json):
+                complain(f"No events yet{f' from {role}' if role else ''} in {path}.")
+            for event in chosen if as_json else without_echoes(chosen):
+                if as_json:
+                    say_json(event)
+                else:
+                    _print_event(event, with_issue=not record, with_role=not role)
+            if header:
+                header.update(batch)
+
+
+def _print_event(event: dict[str, Any], *, with_issue: bool, with_role: bool) -> None:
+    from symphony_tick.views.story import speaker, tell
+    from symphony_tick.views.words import local_time
+
+    def styled(text: str, tone: str) -> str:
+        is_plain = os.environ.get("NO_COLOR") or tone not in _STYLES
+        return text if is_plain else click.style(text, **_STYLES[tone])
+
+    told, at = tell(event), local_time(event.get("at"))
+    who = speaker(event, with_issue=with_issue, with_role=with_role)
+    # A role's log is made for a pane, where there is no room for the date.
+    words = [styled(at if with_role else at[-8:], "quiet"), who]
+    words += [styled(f"{told.label:<9}", told.tone), told.headline]
+    more = [f"{styled('    |', 'quiet')} {line}" for line in told.more]
+    click.echo("\n".join([" ".join(filter(None, words)), *more]))
+
+
+@click.command()
+@click.argument("issue")
+@as_json
+@click.option("--diff", "with_diff", is_flag=True, help="Add the diff.")
+@with_layout
+def report(layout: Layout, issue: str, as_json: bool, with_diff: bool) -> None:
+    """Show ISSUE's changed files, checks, summary and cost."""
+    from symphony_tick.registry import records
+    from symphony_tick.views.live import live_changes
+    from symphony_tick.views.report import diff_of, report_lines, report_of
     from symphony_tick.views.snapshot import Snapshot
+    from symphony_tick.views.words import lines_of
 
-    snapshot = Snapshot(layout)
-    if issue is None:
-        say_json(board.board(snapshot))
-    elif record := detail.find(snapshot, issue):
-        say_json(detail.detail(snapshot, record))
-    else:
-        say_json(detail.without_record(snapshot, issue))
+    record = Snapshot(layout).settled(records.require(layout, issue))
+    try:
+        changes = live_changes(layout, record)
+    except (Fault, OSError) as error:
+        complain(f"{as_fault(error).message}\nThe changes shown are those that were last saved.")
+        changes = None
+    content = report_of(layout, record, changes)
+    diff = diff_of(layout, record, changes) if with_diff else ""
+    if as_json:
+        say_json(content | ({"diff": diff} if with_diff else {}))
+        return
+    for line in report_lines(content):
+        say(line)
+    if diff:
+        click.echo("\n".join(["", "Diff", *(f"  | {line}" for line in lines_of(diff.rstrip()))]))
 
 
-logs, report, dashboard = (click.Command(name) for name in ("logs", "report", "dashboard"))
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="0 picks a free one.  [default: server.port, or 4000]",
+)
+@with_layout
+def dashboard(layout: Layout, port: int | None) -> None:
+    """Serve a web page and a JSON API, on this machine only."""
+    from symphony_tick.views.dashboard import ADDRESS, configured_port, listen
+
+    chosen = configured_port(layout) if port is None else port
+    with listen(layout, chosen) as server, suppress(KeyboardInterrupt):
+        say(f"Dashboard at http://{ADDRESS}:{server.server_port}/ (Ctrl-C ends it, and no agent)")
+        server.serve_forever()

@@ -1,7 +1,5 @@
 """The view model of all issues: spec §13.7's state, which the terminal, page and API present."""
 
-from typing import Any
-
 from symphony_tick.registry import events, lines
 from symphony_tick.registry.ledger import Hold, Ledger
 from symphony_tick.registry.record import WAITING, Record, Run, Status
@@ -10,19 +8,26 @@ from symphony_tick.rules.advice import next_command
 from symphony_tick.rules.brakes import hold_ends
 from symphony_tick.rules.lifecycle import attempt_of
 from symphony_tick.text import clip, span, timestamp
-from symphony_tick.views.snapshot import Memory, Snapshot
+from symphony_tick.views.snapshot import Snapshot
 from symphony_tick.views.story import doing
-from symphony_tick.views.words import Row, counted, stamp, token_counts
+from symphony_tick.views.words import Row, ago, counted, moment, rounded, stamp, token_counts
 
+GROUPS = {
+    "running": "Running",
+    "waiting": "Waiting",
+    "retrying": "Retrying",
+    "handed_off": "Handed off",
+    "skipped": "Not started",
+}
 _EVENTS_READ = 8
 
 
-def board(snapshot: Snapshot, memory: Memory | None = None) -> Row:
-    records, ledger, now = snapshot.unfinished(memory), snapshot.ledger, snapshot.now
+def board(snapshot: Snapshot) -> Row:
+    records, ledger, now = snapshot.unfinished, snapshot.ledger, snapshot.now
     runs = [(r, r.run) for r in records if r.status is Status.RUNNING and r.run]
     runs.sort(key=lambda pair: pair[1].started_at)
     # Those that wait for a person have no `until`, and so come first.
-    records.sort(key=lambda record: (record.until or 0, -record.changed_at))
+    records = sorted(records, key=lambda record: (record.until or 0, -record.changed_at))
     known = {record.issue.identifier for record in records}
     groups = {
         "running": [running_row(snapshot, record, run) for record, run in runs],
@@ -206,11 +211,11 @@ def alerts(view: Row) -> list[tuple[str, str]]:
     return found
 
 
-def rate_windows(limits: Any, now: float) -> list[tuple[float, str]]:
+def rate_windows(view: Row) -> list[tuple[float, str]]:
     """Codex's usage windows: the percentage used, and a sentence. Other shapes give none."""
-    found = []
+    limits, now, found = view["rate_limits"] or {}, moment(view["generated_at"]), []
     for name in ("primary", "secondary"):
-        match limits.get(name) if isinstance(limits, dict) else None:
+        match limits.get(name):
             case {"usedPercent": int(used) | float(used), **rest}:
                 minutes, reset = rest.get("windowDurationMins"), rest.get("resetsAt")
                 length = span(minutes * 60) if isinstance(minutes, int) else name
@@ -220,3 +225,31 @@ def rate_windows(limits: Any, now: float) -> list[tuple[float, str]]:
                 when = f", resets in {span(reset - now)}" if isinstance(reset, int | float) else ""
                 found.append((float(used), f"{used:.0f}% of the {length} limit used{when}"))
     return found
+
+
+def facts(row: Row, now: str) -> list[str]:
+    """The short things that every view says of a row, after its title."""
+    tokens = f"{rounded(row['tokens']['total_tokens'])} tokens"
+    if row["status"] == Status.RUNNING:
+        turn = f"turn {row['turn_count']}" if row["turn_count"] else ""
+        host = f"on {row['worker_host']}" if row["worker_host"] else ""
+        found = [row["state"], ago(row["started_at"], now), turn, tokens, host]
+    elif row["status"] == Status.RETRYING:
+        wait = f"next try in {ago(now, row['due_at'])}" if row["due_at"] > now else "due now"
+        found = [row["state"], wait, tokens]
+    elif row["until"]:
+        wait = f"for {ago(now, row['until'])} more" if row["until"] > now else "until the next tick"
+        found = [row["state"], wait, tokens]
+    else:
+        found = [row["state"], f"for {ago(row['changed_at'], now)}", tokens]
+    return [fact for fact in found if fact]
+
+
+def situation(row: Row, now: str) -> str:
+    """What a row's agent is doing, or why it is not at work."""
+    if row["status"] == Status.RUNNING:
+        # The age comes first, so that a narrow terminal cuts the words and not the age.
+        return f"[{ago(row['activity_at'], now)}] {row['activity']}"
+    if row.get("held_up_by") and row["reason"].rstrip(".") not in row["held_up_by"]:
+        return f"{row['reason'].rstrip('.')}. Held up: {row['held_up_by']}"
+    return str(row["reason"])

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from symphony_tick.issue import normal
 from symphony_tick.registry import events, lines, records
+from symphony_tick.registry.layout import safe_name
 from symphony_tick.registry.record import Record, Run, Status
 from symphony_tick.rules.advice import why_waiting
 from symphony_tick.rules.lifecycle import FAILURES, attempt_of
@@ -51,7 +52,11 @@ def detail(snapshot: Snapshot, record: Record) -> Row:
 def without_record(snapshot: Snapshot, identifier: str) -> Row:
     """An issue that has never run: `skipped` if the plan has said why, and else `unknown`."""
     named = next((name for name in snapshot.reasons if normal(name) == normal(identifier)), None)
-    if named:
+    prefix = f"/{safe_name(identifier)}-".lower()
+    _ = snapshot.unfinished  # Finds the files that cannot be read.
+    if problem := next((text for text in snapshot.problems if prefix in text.lower()), None):
+        why = f"{problem} The next tick sets it aside."
+    elif named:
         why = f"It has not run. The last tick passed it over: {snapshot.reasons[named]}"
     elif snapshot.ticks.not_starting:
         why = f"It has not run. The last tick could start nothing: {snapshot.ticks.not_starting}"
@@ -63,8 +68,8 @@ def without_record(snapshot: Snapshot, identifier: str) -> Row:
     return {
         "issue_identifier": named or identifier,
         "status": "skipped" if named else "unknown",
-        "why": why,
-        "next_command": "symphony-tick --dry-run",
+        "why": f"{why.rstrip('.')}. `symphony-tick --dry-run` shows what a tick would do now.",
+        "next_command": None,
         **conditions(snapshot),
     }
 
@@ -99,7 +104,7 @@ def _why(snapshot: Snapshot, record: Record) -> str:
         return f"running: {record.reason.rstrip('.')}."
     # The row carries the command, which a view sets apart.
     why = why_waiting(record, snapshot.now).rpartition(" To go on now: ")
-    own = why[0] or why[2]
+    own = (why[0] or why[2]).replace("?.", "?")
     if record.status is Status.RETRYING and (record.until or 0) <= snapshot.now:
         planned = obstacle(snapshot, record.issue.identifier)
     else:

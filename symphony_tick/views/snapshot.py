@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from symphony_tick.errors import Fault, as_fault
@@ -22,6 +23,7 @@ Memory = dict[str, tuple[tuple[int, int, int], Record]]
 @dataclass
 class Snapshot:
     layout: Layout
+    memory: Memory = field(default_factory=dict)
     now: float = field(default_factory=time.time)
     problems: list[str] = field(default_factory=list)
     """The files that could not be read, and why."""
@@ -40,9 +42,10 @@ class Snapshot:
             self.problems.append(as_fault(error).message)
             return None
 
-    def unfinished(self, memory: Memory | None = None) -> list[Record]:
-        """Records as they really stand. With a `memory`, only changed files are read again."""
-        folder, known = self.layout.records, {} if memory is None else memory
+    @cached_property
+    def unfinished(self) -> list[Record]:
+        """Records as they really stand. Only files that differ from the `memory` are read."""
+        folder, known = self.layout.records, self.memory
         names = [name for name in names_in(folder) if name.endswith(".json")]
         found = []
         for name in names:

@@ -3,14 +3,18 @@
 import re
 import shlex
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
+from symphony_tick.registry.record import SOLO
 from symphony_tick.text import span
 from symphony_tick.views.words import Row, lines_of, one_line
 
 Tone = Literal["plain", "quiet", "good", "warn", "bad"]
 
 _SHELL = re.compile(r"\S*\b(ba|z)?sh -l?c ")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+_OUTPUT_OF_SUCCESS = 5
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("turn_failed", "tick_failed", "kill", "park"), "bad"),
     **dict.fromkeys(("warning", "hold", "question", "recover", "stop"), "warn"),
@@ -18,12 +22,24 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("hook_started", "command_started", "session_started"), "quiet"),
     **dict.fromkeys(("turn_started", "turn_completed"), "quiet"),
 }
+_LABELS = {
+    "command_started": "running",
+    "command": "ran",
+    "hook_started": "hook",
+    "session_started": "session",
+    "turn_started": "turn",
+    "turn_completed": "turn done",
+    "tool_call": "tool",
+    "message": "said",
+    "instruction": "told",
+    "question": "asked",
+}
 _BAD_ENDINGS = ("failed", "setup_failed", "stalled", "crashed", "parked")
 _DOING = {
     "start": "starting",
     "resume": "resuming",
     "hook_started": "running the {} hook",
-    "hook": "between steps, after a hook",
+    "hook": "hook {}",
     "session_started": "starting a turn",
     "turn_started": "thinking",
     "turn_completed": "between turns",
@@ -62,8 +78,18 @@ def tell(event: Row) -> Told:
     text, tone = _text_and_tone(event, kind)
     headline, *more = lines_of(text.strip())
     if output := str(event.get("output") or "").rstrip():
-        more += lines_of(output)
-    return Told(one_line(kind.replace("_", " "), 30), headline, more, tone)
+        shown = lines_of(_COLOURS.sub("", output))
+        if kind in ("command", "check") and tone != "bad" and len(shown) > _OUTPUT_OF_SUCCESS:
+            shown = ["…", *shown[-_OUTPUT_OF_SUCCESS:]]
+        more += shown
+    return Told(_LABELS.get(kind) or one_line(kind.replace("_", " "), 30), headline, more, tone)
+
+
+def speaker(event: Row, *, with_issue: bool, with_role: bool) -> str:
+    """Whose event it is, as far as that is not clear from the log it is in."""
+    role = event.get("role") if with_role and event.get("role") != SOLO else None
+    issue = event.get("issue_identifier") if with_issue else None
+    return one_line(" ".join(str(part) for part in (issue, role) if part), 80)
 
 
 def _text_and_tone(event: Row, kind: str) -> tuple[str, Tone]:
@@ -94,7 +120,7 @@ def _text_and_tone(event: Row, kind: str) -> tuple[str, Tone]:
                 tone,
             )
         case "turn_started" if "turn" in event:
-            return f"turn {event['turn']}", tone
+            return str(event["turn"]), tone
         case "run_ended":
             outcome = str(event.get("outcome", "ended"))
             return _with(outcome.replace("_", " "), text), ending_tone(outcome)
@@ -108,7 +134,16 @@ def _with(summary: str, message: str) -> str:
 def ending_tone(ending: str) -> Tone:
     if ending in _BAD_ENDINGS:
         return "bad"
-    return "good" if ending in ("handed_off", "closed") else "warn"
+    return "good" if ending in ("running", "handed_off", "closed") else "warn"
+
+
+def without_echoes(events: list[Row]) -> list[Row]:
+    """Drops the start of a command or hook where its end is the very next line."""
+    return [
+        event
+        for event, following in zip_longest(events, events[1:])
+        if not following or event.get("event") != f"{following.get('event')}_started"
+    ]
 
 
 def doing(events: list[Row]) -> tuple[str, Row | None]:

@@ -1,0 +1,70 @@
+"""The view model of the recent past: a timeline of runs, and tokens by the hour."""
+
+import os
+import time
+from contextlib import suppress
+
+from symphony_tick.registry.ledger import hour_of
+from symphony_tick.registry.record import Record, Status
+from symphony_tick.registry.records import paths_in
+from symphony_tick.views.detail import runs_of
+from symphony_tick.views.snapshot import Snapshot
+from symphony_tick.views.words import Row, moment
+
+HOURS = 24
+LANES = 20
+_SHORTEST_S = 120
+
+
+def timeline(snapshot: Snapshot) -> Row:
+    """A lane for each issue that ran lately. `left` and `width` are percentages."""
+    now, earliest = snapshot.now, snapshot.now - HOURS * 3600
+
+    def last_ran(record: Record) -> float:
+        if record.status is Status.RUNNING:
+            return now
+        return (record.run.ended_at or record.run.started_at) if record.run else 0
+
+    records = {record.key: record for record in (*snapshot.unfinished, *_finished(snapshot))}
+    recent = [record for record in records.values() if last_ran(record) > earliest]
+    lanes: list[Row] = [
+        {
+            "issue_identifier": record.issue.identifier,
+            "runs": [
+                run
+                for run in runs_of(snapshot, record)
+                if moment(run["started_at"]) + run["seconds"] > earliest
+            ],
+        }
+        for record in sorted(recent, key=last_ran, reverse=True)[:LANES]
+    ]
+    runs = [run for lane in lanes for run in lane["runs"]]
+    start = max(earliest, min([now - _SHORTEST_S, *(moment(run["started_at"]) for run in runs)]))
+    for run in runs:
+        began = moment(run["started_at"])
+        left = 100 * (max(began, start) - start) / (now - start)
+        right = 100 * (min(began + run["seconds"], now) - start) / (now - start)
+        run |= {"left": round(min(left, 99.4), 2), "width": round(max(right - left, 0.6), 2)}
+    marks = [_clock(start), _clock((start + now) / 2), "now"]
+    return {"lanes": lanes, "marks": marks, "left_out": len(recent) - len(lanes)}
+
+
+def hourly_tokens(snapshot: Snapshot) -> list[Row]:
+    """What the caps count, oldest hour first."""
+    hours = [(snapshot.now // 3600 - back) * 3600 for back in reversed(range(HOURS))]
+    counts = snapshot.ledger.counted_by_hour
+    return [{"hour": _clock(hour), "tokens": counts.get(hour_of(hour), 0)} for hour in hours]
+
+
+def _finished(snapshot: Snapshot) -> list[Record]:
+    """Only the latest are read: there may be thousands."""
+    ages = {}
+    for path in paths_in(snapshot.layout.finished):
+        with suppress(FileNotFoundError):
+            ages[path] = os.stat(path).st_mtime
+    latest = sorted(ages, key=ages.__getitem__, reverse=True)[:LANES]
+    return [record for path in latest if (record := snapshot.read(Record, path))]
+
+
+def _clock(at: float) -> str:
+    return time.strftime("%H:%M", time.localtime(at))

@@ -1,0 +1,36 @@
+"""What a workspace holds right now. Unlike the registry's text, that was never redacted."""
+
+import os
+from contextlib import closing, suppress
+
+from symphony_tick.errors import Fault
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.record import Record
+from symphony_tick.text import remember_secrets
+from symphony_tick.workflow.environment import Environment
+from symphony_tick.workflow.load import parse_workflow, read_variables, read_workflow
+from symphony_tick.workspace import git
+from symphony_tick.workspace.hosts import open_host
+
+
+def live_changes(layout: Layout, record: Record) -> git.Changes | None:
+    """None if the workspace is gone or on another host. Raises if it cannot be read safely."""
+    workspace = record.workspace
+    if record.host or not workspace or os.path.islink(workspace) or not os.path.isdir(workspace):
+        return None
+    with closing(open_host(None, _with_secrets_known(layout))) as host:
+        return git.changes(host, workspace, record.base)
+
+
+def _with_secrets_known(layout: Layout) -> Environment:
+    """A broken env file raises, as nothing then says which values to hide."""
+    variables = read_variables(layout.env_file)
+    environment = Environment(variables)
+    remember_secrets(environment.values_to_redact())
+    # Parsing remembers a workflow's secrets, even if it then finds a wrong value.
+    for path in (layout.last_good_workflow, layout.workflow):
+        with suppress(Fault):
+            source = read_workflow(path)
+            workflow = parse_workflow(source, layout.workflow, variables, layout.env_file)
+            environment = workflow.environment
+    return environment

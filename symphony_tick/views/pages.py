@@ -1,0 +1,108 @@
+"""The dashboard's HTML. The server draws it all, and page.js fetches it again to keep it fresh."""
+
+import threading
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+
+from symphony_tick.errors import Fault, as_fault
+from symphony_tick.registry import events, lines
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.record import Record
+from symphony_tick.text import clip, printable, span
+from symphony_tick.views import board, detail, history, report, story, words
+from symphony_tick.views.live import live_changes
+from symphony_tick.views.snapshot import Snapshot
+from symphony_tick.workspace.git import Changes
+
+FILES = Path(__file__).with_name("page")
+CARDS_SHOWN = 30
+EVENTS_SHOWN = 200
+DIFF_LINES_SHOWN = 3000
+DIFF_KEPT_S = 5
+"""How long one look at a workspace serves, since each costs several runs of git."""
+
+_LONGEST_TEXT = 4000
+_HELPERS = (
+    *(board.alerts, board.facts, board.situation, board.rate_windows, report.latest_checks),
+    *(story.tell, story.speaker, story.ending_tone, words.rounded, words.counted, span),
+)
+
+
+class Pages:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._looking = threading.Lock()
+        self._looks: dict[str, tuple[float, Changes | None, str]] = {}
+        self._templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(FILES),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            finalize=_harmless,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.globals |= {helper.__name__: helper for helper in _HELPERS}
+        self._templates.globals |= {"project": layout.workflow.parent.name}
+        self._templates.filters |= {
+            "lines": words.lines_of,
+            "local_time": words.local_time,
+            "token_words": words.token_words,
+            "issue_path": lambda name: "/issues/" + quote(name, safe="", errors="replace"),
+        }
+        self._templates.tests["web_address"] = lambda url: str(url).startswith(
+            ("https://", "http://")
+        )
+
+    def overview(self, snapshot: Snapshot) -> str:
+        return self._render(
+            "board.html",
+            timeline=history.timeline(snapshot),
+            hours=history.hourly_tokens(snapshot),
+            view=board.board(snapshot),
+            groups=board.GROUPS,
+            most=CARDS_SHOWN,
+        )
+
+    def issue(self, snapshot: Snapshot, record: Record) -> str:
+        changes, problem = self._changes(record)
+        log = lines.last(events.issue_log(self._layout, record.key), EVENTS_SHOWN)
+        diff = report.diff_of(self._layout, record, changes).removesuffix("\n")
+        return self._render(
+            "issue.html",
+            view=detail.detail(snapshot, record),
+            report=report.report_of(self._layout, record, changes),
+            log=story.without_echoes(log),
+            diff=words.lines_of(diff) if diff else [],
+            most=DIFF_LINES_SHOWN,
+            is_live=changes is not None,
+            problem=problem,
+        )
+
+    def notice(self, heading: str, message: str) -> str:
+        return self._render("notice.html", heading=heading, message=message)
+
+    def _render(self, name: str, **values: Any) -> str:
+        return self._templates.get_template(name).render(values)
+
+    def _changes(self, record: Record) -> tuple[Changes | None, str]:
+        with self._looking:
+            now = time.monotonic()
+            self._looks = {key: look for key, look in self._looks.items() if now < look[0]}
+            if record.key not in self._looks:
+                try:
+                    changes, problem = live_changes(self._layout, record), ""
+                except (Fault, OSError) as error:
+                    changes, problem = None, as_fault(error).message
+                self._looks[record.key] = time.monotonic() + DIFF_KEPT_S, changes, problem
+            return self._looks[record.key][1:]
+
+
+def _harmless(value: Any) -> Any:
+    """Escaping deals with HTML. This deals with length, secrets and direction overrides."""
+    if type(value) is str:  # Not its subclass, the markup that a template has made.
+        return printable(clip(value, _LONGEST_TEXT))
+    return "" if value is None else value
