@@ -62,6 +62,32 @@ def objects_in(value: Any) -> Iterator[dict[str, Any]]:
             yield from objects_in(item)
 
 
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+def flattened(node: Any) -> str:
+    """The plain text of a rich-text tree, such as Jira's and Linear's."""
+    if not isinstance(node, dict):
+        return node if isinstance(node, str) else ""
+    kind, attributes, children = node.get("type"), node.get("attrs") or {}, node.get("content")
+    if kind == "hardBreak":
+        return "\n"
+    if not isinstance(children, list):
+        shown = (node.get("text"), *map(attributes.get, ("text", "shortName", "url")))
+        return next((text for text in shown if isinstance(text, str)), "")
+    text = "".join(map(flattened, children))
+    if kind == "codeBlock":
+        return f"```\n{text}\n```\n"
+    if kind in ("listItem", "taskItem"):
+        return f"- {text.rstrip()}\n"
+    return f"{text}\n" if kind in ("paragraph", "heading", "blockquote") else text
+
+
 def redacted(value: Any) -> Any:
     """A copy of some JSON without secrets. Done before encoding, which may escape them."""
     if isinstance(value, dict):

@@ -1,0 +1,347 @@
+"""A service's API: deadlines, rate limits, redirects, pages, ETags and errors."""
+
+import json
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
+
+from symphony_tick.errors import Fault
+from symphony_tick.registry.cache import Cache
+from symphony_tick.text import clip, digest, timestamp
+from symphony_tick.trackers import fields
+from symphony_tick.trackers.transport import Reply, exchange, is_loopback
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+DAY = 86400
+PAGE_SIZE = 100
+MAX_PAGES = 1000
+_REDIRECTS = (301, 302, 303, 307, 308)
+_NEXT_LINK = re.compile(r'<([^>]*)>\s*;\s*rel="?next\b')
+
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+
+
+class StatusFault(Fault):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__("tracker_status", message)
+        self.status = status
+
+
+@contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """One time limit for all the requests inside. An outer limit stays in force."""
+    token = _deadline.set(_deadline.get() or time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def each(work: Callable[[T], R], items: Iterable[T], width: int = 8) -> list[R]:
+    """`map` on a few threads, under the caller's deadline. The first failure ends it."""
+    waiting = list(enumerate(items))
+    if len(waiting) < 2:
+        return [work(item) for _, item in waiting]
+    queue, failures = iter(waiting), list[Exception]()
+    results: dict[int, R] = {}
+
+    def drain() -> None:
+        try:
+            for index, item in queue:
+                if not failures:
+                    results[index] = work(item)
+        except Exception as error:
+            failures.append(error)
+
+    threads = [
+        threading.Thread(target=copy_context().run, args=(drain,), daemon=True)
+        for _ in waiting[:width]
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if failures:
+        raise failures[0]
+    return [results[index] for index, _ in waiting]
+
+
+def call_url(url: str, json_body: dict[str, Any] | None, seconds: float = 10) -> None:
+    """Calls a webhook. Its URL is a secret, so no error holds it."""
+    method, content = ("GET", None) if json_body is None else ("POST", json.dumps(json_body))
+    headers = {"Content-Type": "application/json"} if content else {}
+    try:
+        body = content.encode() if content else None
+        reply = exchange(method, url, headers, body, time.monotonic() + seconds, keep_last=1)
+    except TimeoutError:
+        raise Fault("notify_failed", f"no answer in {seconds:g} s") from None
+    except Fault as fault:
+        # What is quoted may be a part of the URL.
+        raise Fault("notify_failed", re.sub(r"""['"].*|\S*/\S*""", "…", fault.message)) from None
+    if not reply.ok:
+        raise Fault("notify_failed", f"the server answered with HTTP {reply.status}")
+
+
+def leaves_folder(path: str) -> bool:
+    """Whether a server could resolve a path to somewhere above its beginning."""
+    return bool({".", ".."} & {*re.split(r"[/\\;]", unquote(unquote(path)))})
+
+
+class Service:
+    """The token in `headers` goes only to URLs under `base`."""
+
+    def __init__(
+        self,
+        name: str,
+        base: str,
+        headers: Mapping[str, str],
+        cache: Cache,
+        *,
+        token_key: str,
+        seconds: float,
+        width: int = 8,
+    ) -> None:
+        self.name = name
+        self.base = base
+        self.token_key = token_key
+        self.seconds = seconds
+        self._headers = headers
+        self._cache = cache
+        self._account = digest(base, *headers.values())
+        self._in_flight = threading.Semaphore(width)
+        self._computing = defaultdict[str, threading.Lock](threading.Lock)
+
+    @contextmanager
+    def operation(self) -> Iterator[None]:
+        """One deadline, and a `Fault` for a reply of the wrong shape."""
+        try:
+            with deadline(self.seconds):
+                yield
+        except fields.MALFORMED as error:
+            message = f"{self.name} sent an unexpected reply: {fields.describe(error)}."
+            raise Fault("tracker_response", message) from error
+
+    def remembered(self, key: str, seconds: float, compute: Callable[[], T]) -> T:
+        with self._computing[key]:
+            if (known := self.recall(key)) is None:
+                known = [compute()]
+                self.keep(key, known, seconds)
+        value: T = known[0]
+        return value
+
+    def recall(self, key: str) -> Any:
+        return self._cache.get(f"{self._account} {key}")
+
+    def keep(self, key: str, value: Any, seconds: float) -> None:
+        self._cache.put(f"{self._account} {key}", value, seconds)
+
+    def url(self, path: str, query: Mapping[str, Any] | None = None) -> str:
+        given = {name: value for name, value in (query or {}).items() if value is not None}
+        text = urlencode(given, doseq=True)
+        return self.base + path + (("&" if "?" in path else "?") + text if text else "")
+
+    def send(
+        self, method: str, url: str, body: Any = None, headers: Mapping[str, str] | None = None
+    ) -> Reply:
+        """A reply of any status, once redirects and rate limits are dealt with."""
+        headers = {**self._headers, **(headers or {})}
+        content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        if content:
+            headers["Content-Type"] = "application/json"
+        for _ in range(4):
+            reply = self._exchange(method, self._ours(url), headers, content)
+            if reply.status not in (_REDIRECTS if method == "GET" else (307, 308)):
+                return reply
+            url = urljoin(url, reply.headers.get("location", ""))
+        raise Fault("tracker_status", f"{self.name} redirects in a loop. Check its URL.")
+
+    def call(
+        self, method: str, path: str, query: Mapping[str, Any] | None = None, body: Any = None
+    ) -> Any:
+        return self.parse(self.send(method, self.url(path, query), body), path)
+
+    def get(self, path: str, query: Mapping[str, Any] | None = None) -> Any:
+        """Asks with the last ETag, if there was one."""
+        return self._page(self.url(path, query), lambda body: body)[0]
+
+    def pages(
+        self,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        slim: Callable[[Any], Any] = lambda item: item,
+        under: str | None = None,
+    ) -> Iterator[Any]:
+        """The items of a list paged by `Link`. Only what `slim` leaves of each is kept."""
+
+        def items_of(body: Any) -> list[Any]:
+            items = body[under] if under else body
+            if not isinstance(items, list):
+                raise fields.Malformed("it is not a list")
+            return [slim(item) for item in items]
+
+        first = self.url(path, {**(query or {}), "per_page": PAGE_SIZE})
+        return self.paged(lambda url: self._page(url or first, items_of))
+
+    def paged(self, page: Callable[[Any], tuple[Iterable[T], Any]]) -> Iterator[T]:
+        """All items, given a way to get a page and the next cursor. The first cursor is None."""
+        cursor, seen = None, set[Any]()
+        while True:
+            items, cursor = page(cursor)
+            yield from items
+            if cursor is None:
+                return
+            if not cursor or cursor in seen or len(seen) >= MAX_PAGES:
+                message = f"{self.name}'s pages break off, repeat or number over {MAX_PAGES:,}."
+                raise Fault("tracker_pagination", message)
+            seen.add(cursor)
+
+    def download_end(self, path: str, size: int) -> str:
+        """The end of a log. A redirect to a storage host is followed without the token."""
+        url = self.url(path)
+        for _ in range(4):
+            headers = self._headers if self._is_ours(url) else {}
+            reply = self._exchange("GET", url, headers, None, size)
+            if reply.status not in _REDIRECTS:
+                break
+            url = urljoin(url, reply.headers.get("location", ""))
+            allowed = is_loopback(self.base) if is_loopback(url) else url.startswith("https://")
+            if not allowed:
+                break
+        if not reply.ok:
+            raise self.failure(reply, path)
+        return reply.content.decode(errors="replace")
+
+    def parse(self, reply: Reply, path: str) -> Any:
+        if not reply.ok:
+            raise self.failure(reply, path)
+        try:
+            return None if reply.status == 204 else json.loads(reply.content)
+        except ValueError:
+            message = f"{self.name}'s reply is not JSON. Check that {self.base} is its API."
+            raise Fault("tracker_response", message) from None
+
+    def failure(self, reply: Reply, path: str) -> StatusFault:
+        text = reply.content.decode(errors="replace")
+        said = re.search(r'"(?:message|error|errorMessages)"\s*:\s*\[?\s*"((?:\\.|[^"\\])+)', text)
+        where = f" for {clip(path, 120)}" if path else ""
+        message = f"{self.name} answered HTTP {reply.status}{where}"
+        message += f": {clip(said[1], 200).rstrip('.')}." if said else "."
+        if reply.status == 401:
+            message += f" The token is wrong or has expired: renew {self.token_key}."
+        elif reply.status == 403:
+            message += f" Check what the token in {self.token_key} may do."
+        return StatusFault(reply.status, message)
+
+    def _page(self, url: str, slim: Callable[[Any], Any]) -> tuple[Any, str | None]:
+        tag, body, following = self.recall(url) or (None, None, None)
+        reply = self.send("GET", url, headers={"If-None-Match": tag} if tag else None)
+        if reply.status == 304 and tag:
+            # A full page can gain a successor without changing.
+            full = isinstance(body, list) and len(body) >= PAGE_SIZE
+            return body, following or (_next_page(url) if full else None)
+        body = slim(self.parse(reply, url.removeprefix(self.base).partition("?")[0]))
+        link = _NEXT_LINK.search(reply.headers.get("link", ""))
+        following = urljoin(url, link[1]) if link else None
+        if reply.headers.get("x-next-page"):  # A GitLab behind a proxy can misname itself in Link.
+            following = _next_page(url)
+        if tag := reply.headers.get("etag"):
+            self.keep(url, [tag, body, following], 7 * DAY)
+        return body, following
+
+    def _is_ours(self, url: str) -> bool:
+        try:
+            (origin, path), (base_origin, prefix) = _located(url), _located(self.base)
+        except ValueError:
+            return False
+        inside = f"{path}/".startswith(f"{prefix}/") and not leaves_folder(path)
+        return origin == base_origin and inside
+
+    def _ours(self, url: str) -> str:
+        if not self._is_ours(url):
+            message = f"{self.name} pointed outside {self.base}, where the token must not go."
+            raise Fault("tracker_response", message)
+        return url
+
+    def _exchange(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        content: bytes | None,
+        keep_last: int | None = None,
+    ) -> Reply:
+        until = _deadline.get() or time.monotonic() + self.seconds
+        with self._in_flight:
+            if limited_until := self.recall("rate limit"):
+                raise self._limited(limited_until)
+            try:
+                reply = exchange(method, url, headers, content, until, keep_last)
+            except TimeoutError:
+                message = f"{self.name} did not finish answering in {self.seconds:g} s."
+                if method != "GET" and url != self.base:
+                    message += " If this was a write, it may have taken effect."
+                raise Fault(
+                    "tracker_request", f"{message} See tracker.provider.timeout_ms."
+                ) from None
+            except Fault as fault:
+                raise Fault(fault.code, f"{self.name} at {self.base}: {fault}.") from None
+        if headers and (wait := _rate_limit_wait(reply, time.time())):
+            self.keep("rate limit", time.time() + wait, wait)
+            raise self._limited(time.time() + wait)
+        # Jira serves an expired token as an anonymous visitor, with status 200.
+        if re.search("FAILED|DENIED", reply.headers.get("x-seraph-loginreason", "")):
+            raise self.failure(Reply(401, {}, b""), "")
+        return reply
+
+    def _limited(self, until: float) -> Fault:
+        message = f"{self.name}'s rate limit is reached. Requests resume at {timestamp(until)}."
+        return Fault("tracker_rate_limited", message)
+
+
+def _located(url: str) -> tuple[tuple[Any, ...], str]:
+    parts = urlsplit(url)
+    port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    return (parts.scheme, parts.username, parts.hostname, port), parts.path
+
+
+def _next_page(url: str) -> str:
+    parts = urlsplit(url)
+    query = parse_qsl(parts.query)
+    page = int(dict(query).get("page", 1)) + 1
+    kept = [pair for pair in query if pair[0] not in ("page", "after", "before")]
+    return parts._replace(query=urlencode([*kept, ("page", page)])).geturl()
+
+
+def _rate_limit_wait(reply: Reply, now: float) -> float | None:
+    """Seconds to stay away, up to an hour, if a reply says that a limit is reached."""
+    headers, start = reply.headers, reply.content[:2000]
+    resets = [
+        _reset_time(headers.get(name.removesuffix("remaining") + "reset", ""))
+        for name, value in headers.items()
+        if re.fullmatch(r"(x-)?ratelimit-(\w+-)?remaining", name) and value == "0"
+    ]
+    if not (
+        reply.status == 429
+        or (reply.status in (403, 503) and "retry-after" in headers)
+        or (reply.status == 403 and b"rate limit" in start.lower())
+        or (re.match(rb'\s*\{\s*"errors"', start) and re.search(rb':\s*"RATE_?LIMITED"', start))
+    ):
+        return None
+    asked = headers.get("retry-after", "")
+    wait = float(asked) if asked.isdecimal() else max(filter(None, resets), default=now + 60) - now
+    return min(max(wait, 1), 3600)
+
+
+def _reset_time(text: str) -> float | None:
+    """Epoch seconds, Linear's epoch milliseconds or Jira's ISO 8601."""
+    if text.isdecimal():
+        return float(text) / (1000 if len(text) > 11 else 1)
+    return fields.optional_moment(text)

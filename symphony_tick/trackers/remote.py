@@ -1,0 +1,115 @@
+"""What the five hosted trackers have in common: each operation is one deadline."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeVar
+
+from symphony_tick.errors import Fault, UsageFault
+from symphony_tick.issue import Comment, Issue
+from symphony_tick.registry.cache import Cache
+from symphony_tick.text import remember_secrets
+from symphony_tick.trackers import fields
+from symphony_tick.trackers.http import Service, StatusFault
+from symphony_tick.trackers.outgoing import inert
+from symphony_tick.trackers.protocol import Found, Unreadable
+from symphony_tick.workflow.settings import TrackerSettings
+
+T = TypeVar("T")
+Results = Iterable[Issue | Unreadable | None]
+
+# How long the answer to "who is trusted" or "which states exist" is good for.
+A_WHILE = 600
+
+
+def unless_gone(read: Callable[[], T], statuses: Collection[int] = (404, 410)) -> T | None:
+    try:
+        return read()
+    except StatusFault as fault:
+        if fault.status in statuses:
+            return None
+        raise
+
+
+def no_such_project(service: Service, key: str, value: str) -> UsageFault:
+    return UsageFault(
+        "invalid_tracker_config",
+        f'tracker.provider.{key}: {service.name} has no "{value}" that this token can see. '
+        f"Correct it, or give the token in {service.token_key} access.",
+    )
+
+
+def connect(
+    settings: TrackerSettings, cache: Cache, name: str, base: str, key: str, headers: dict[str, str]
+) -> Service:
+    remember_secrets([settings.provider[key]])
+    seconds = settings.provider["timeout_ms"] / 1000
+    return Service(name, base, headers, cache, token_key=f"tracker.provider.{key}", seconds=seconds)
+
+
+class RemoteTracker(ABC):
+    spare_lookups = 10
+
+    def __init__(self, settings: TrackerSettings, service: Service) -> None:
+        self.settings = settings
+        self.provider: Mapping[str, Any] = settings.provider
+        self.service = service
+
+    def candidates(self) -> Found:
+        with self.service.operation():
+            return fields.gathered(
+                result
+                for result in self._candidates()
+                if not isinstance(result, Issue) or self.settings.is_active(result.state)
+            )
+
+    def lookup(
+        self, ids: Collection[str], comments_since: Mapping[str, float] | None = None
+    ) -> Found:
+        if not ids:
+            return Found()
+        with self.service.operation():
+            return fields.gathered(self._lookup(list(dict.fromkeys(ids)), comments_since or {}))
+
+    def find(self, identifier: str) -> Issue | None:
+        with self.service.operation():
+            found = fields.gathered(self._find(identifier.strip().upper()))
+        for record in found.unreadable:
+            raise Fault("tracker_response", f"{record.identifier} is unreadable: {record.reason}.")
+        return next(iter(found.issues), None)
+
+    def comment(self, issue: Issue, text: str) -> Comment:
+        with self.service.operation():
+            return self._comment(issue, inert(text))
+
+    def acknowledge(self, issue: Issue, comment: Comment) -> Comment | None:
+        with self.service.operation():
+            return self._acknowledge(issue, comment)
+
+    def move(self, issue: Issue, state: str) -> None:
+        with self.service.operation():
+            self._move(issue, state)
+
+    def verify(self) -> list[str]:
+        with self.service.operation():
+            return self._verify()
+
+    def _acknowledge(self, issue: Issue, comment: Comment) -> Comment | None:
+        return self._comment(issue, "Received.")
+
+    @abstractmethod
+    def _candidates(self) -> Results: ...
+
+    @abstractmethod
+    def _lookup(self, ids: list[str], since: Mapping[str, float]) -> Results: ...
+
+    @abstractmethod
+    def _find(self, identifier: str) -> Results: ...
+
+    @abstractmethod
+    def _comment(self, issue: Issue, text: str) -> Comment: ...
+
+    @abstractmethod
+    def _move(self, issue: Issue, state: str) -> None: ...
+
+    @abstractmethod
+    def _verify(self) -> list[str]: ...

@@ -1,0 +1,175 @@
+"""Checks requests and replies against the vendors' own API descriptions, where they are present."""
+
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+FOLDER = Path(__file__).resolve().parents[3] / "shared" / "contracts"
+PRESENT = FOLDER.is_dir()
+
+# Operations that the descriptions leave out, so that nothing can be checked.
+UNDESCRIBED = {
+    "github": r"/graphql|/storage/.*",
+    "gitlab": r".*/award_emoji|.*/search",
+    "jira": "",
+    "asana": "",
+}
+_EXAMPLES = {"string": "x", "integer": 1, "number": 1, "boolean": False}
+
+
+@cache
+def linear_schema():
+    from graphql import build_schema
+
+    source = (FOLDER / "linear.graphql").read_text("utf-8")
+    return build_schema(source, assume_valid=True, no_location=True)
+
+
+def adf_problems(document):
+    return [f"not ADF: {error.message[:200]}" for error in _adf().iter_errors(document)]
+
+
+@cache
+def _adf():
+    from jsonschema import Draft4Validator
+
+    return Draft4Validator(json.loads((FOLDER / "jira-adf.schema.json").read_bytes()))
+
+
+@cache
+def _description(kind):
+    def corrected(node):
+        """OpenAPI 3.0's `nullable` as JSON Schema. GitLab's file omits it throughout."""
+        if node.get("nullable") is True or (kind == "gitlab" and isinstance(node.get("type"), str)):
+            return {"anyOf": [node, {"type": "null"}], "orNull": True}
+        return node
+
+    return json.loads((FOLDER / f"{kind}.openapi.json").read_bytes(), object_hook=corrected)
+
+
+def _resolved(document, node):
+    while "$ref" in node or "orNull" in node:
+        if "orNull" in node:
+            node = node["anyOf"][0]
+        else:
+            path, node = node["$ref"], document
+            for key in path.split("/")[1:]:
+                node = node[key]
+    return node
+
+
+def _flat(document, schema):
+    """A schema with its `allOf` parts merged."""
+    schema = _resolved(document, schema)
+    merged = {"properties": {}, "required": []} | schema
+    for part in (_flat(document, part) for part in schema.get("allOf", ())):
+        merged = part | merged | {key: part[key] + merged[key] for key in ["required"]}
+        merged["properties"] = part["properties"] | merged["properties"]
+    return merged
+
+
+def _example(document, schema):
+    if "orNull" in schema or ("$ref" in schema and "nullable" in _resolved(document, schema)):
+        return None
+    schema = _flat(document, schema)
+    if choices := schema.get("oneOf") or schema.get("anyOf"):
+        return _example(document, choices[0])
+    if "enum" in schema:
+        return schema["enum"][0]
+    if schema.get("type") == "array":
+        return []
+    if schema.get("type") in _EXAMPLES:
+        return _EXAMPLES[schema["type"]]
+    return {
+        name: _example(document, schema["properties"].get(name, {})) for name in schema["required"]
+    }
+
+
+def _complete(document, schema, value, where, fill):
+    """Yields fields that the vendor does not know. Fills in required ones that no test is about."""
+    schema = _flat(document, schema)
+    for choice in schema.get("oneOf") or schema.get("anyOf") or ():
+        if isinstance(value, dict) and _flat(document, choice)["properties"] and fill:
+            schema = _flat(document, choice)
+            break
+    if isinstance(value, list) and "items" in schema:
+        for item in value:
+            yield from _complete(document, schema["items"], item, where, fill)
+    elif isinstance(value, dict) and (known := schema["properties"]):
+        for name, item in value.items():
+            if name in known:
+                yield from _complete(document, known[name], item, f"{where}.{name}", fill)
+            elif not isinstance(schema.get("additionalProperties"), dict):
+                yield f"{where}.{name} is not described"
+        for name in schema["required"] if fill else ():
+            if name not in value:
+                value[name] = _example(document, known.get(name, {}))
+
+
+def _problems(document, schema, value, where, fill=False):
+    from jsonschema import Draft4Validator
+
+    yield from _complete(document, schema, value, where, fill)
+    validator = Draft4Validator({"allOf": [schema], "components": document["components"]})
+    for error in validator.iter_errors(value):
+        while error.context:
+            error = error.context[0]
+        yield f"{where} {error.json_path}: {error.message[:200]}"
+
+
+def _operation(document, method, path):
+    templates = [
+        template
+        for template, item in document["paths"].items()
+        if method in item and re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template), path)
+    ]
+    if not templates:
+        return None, {}
+    item = document["paths"][min(templates, key=lambda template: template.count("{"))]
+    shared = [*item.get("parameters", ()), *item[method].get("parameters", ())]
+    return item[method], {p["name"]: p for p in (_resolved(document, p) for p in shared)}
+
+
+def _json_schema(document, part):
+    content = _resolved(document, part or {}).get("content", {})
+    return content.get("application/json", {}).get("schema")
+
+
+def _query_problems(document, parameters, query):
+    for name, values in query.items():
+        parameter = parameters.get(name.removesuffix("[]"))
+        if not parameter:
+            yield f"parameter {name} is not described"
+            continue
+        schema = _flat(document, parameter["schema"])
+        if "enum" in schema and values[0] not in map(str, schema["enum"]):
+            yield f"parameter {name} cannot be {values[0]}"
+        if schema.get("type") == "integer" and not values[0].isdigit():
+            yield f"parameter {name} is not an integer"
+
+
+def check(kind, request, response, lenient):
+    """The mismatches in one exchange. `lenient` is for tests that serve malformed records."""
+    document = _description(kind)
+    path = request.path.removeprefix("/api/1.0")
+    if re.fullmatch(UNDESCRIBED[kind], path):
+        return []
+    operation, parameters = _operation(document, request.method.lower(), path)
+    if not operation:
+        return [] if response.status == 404 else [f"{request.method} {path} is not described"]
+    if kind == "gitlab":  # Its file omits paging on some lists.
+        parameters = {name: {"schema": {}} for name in ("page", "per_page")} | parameters
+    found = list(_query_problems(document, parameters, request.query))
+    if schema := request.body and _json_schema(document, operation.get("requestBody")):
+        found += _problems(document, schema, request.body, "request")
+    if response.status < 300 and not lenient and not isinstance(response.body, bytes):
+        described = operation["responses"].get(str(response.status))
+        if described is None:
+            found.append(f"status {response.status} is not described")
+        elif schema := _json_schema(document, described):
+            # GitLab's file types some lists as one object.
+            listed = isinstance(response.body, list) and "items" not in _flat(document, schema)
+            schema = {"type": "array", "items": schema} if listed and kind == "gitlab" else schema
+            found += _problems(document, schema, response.body, "reply", fill=True)
+    return [f"{request.method} {path}: {problem}" for problem in found]

@@ -1,0 +1,102 @@
+"""The local tracker behind the fakes' API: a real folder, edited as a person would edit it."""
+
+import os
+import time
+from pathlib import Path
+
+from symphony_tick.trackers import local_file
+from symphony_tick.trackers.local import add_issue
+from symphony_tick.workflow.document import parse_document
+from tests.fakes.base import ACTIVE
+
+
+class FakeLocal:
+    """It has no strangers, reactions or requests, and every failure is a missing folder."""
+
+    kind = "local"
+    FAILURES = ("down", "hidden")
+
+    def __init__(self, folder, *, validate=True):
+        self.folder = self._place = Path(folder) / "issues"
+        self.env, self.requests, self.latency = {}, [], 0.0
+        self._typed = {}
+
+    def __enter__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def tracker_config(self, **provider):
+        return {
+            "kind": "local",
+            "provider": {"path": str(self._place)} | provider,
+            "active_states": list(ACTIVE),
+            "terminal_states": ["Done"],
+        }
+
+    def add(self, title, state="Todo", author="member", **values):
+        return add_issue(self.folder, title, state=state, **values).identifier
+
+    def move(self, identifier, state, author="member"):
+        self.edit(identifier, state=state)
+
+    def edit(self, identifier, author="member", description=None, **values):
+        text = local_file.with_fields(self._read(identifier), values)
+        edited = text if description is None else local_file.with_description(text, description)
+        self._write(identifier, edited)
+
+    def delete(self, identifier):
+        self.path(identifier).unlink()
+
+    def state(self, identifier):
+        return parse_document(self._read(identifier), identifier).fields["state"]
+
+    def comment(self, identifier, body, author="member"):
+        """Returns a handle for `edit_comment`, which is not the id that the adapter gives it."""
+        assert author != "stranger", "whoever can write to the folder is trusted"
+        text = self._read(identifier)
+        rule = "---" if local_file.split(text)[2] else "--- comments ---"
+        self._write(identifier, f"{text}\n{rule}\n{body}\n")
+        self._typed[str(len(self._typed))] = body
+        return str(len(self._typed) - 1)
+
+    def edit_comment(self, identifier, comment_id, body):
+        before, _, after = self._read(identifier).rpartition(self._typed[comment_id])
+        self._typed[comment_id] = body
+        self._write(identifier, before + body + after)
+
+    def comments(self, identifier):
+        """The text of each comment: a person's first, then ours."""
+        section = local_file.split(self._read(identifier))[2]
+        ours = [comment.body for comment in local_file.our_comments(section)]
+        return local_file.typed_comments(section) + ours
+
+    def reactions(self, identifier, comment_id):
+        return []
+
+    def move_call(self, identifier, state):
+        return "local_issue", {"action": "update", "identifier": identifier, "state": state}
+
+    def comment_call(self, identifier, body):
+        return "local_issue", {"action": "comment", "identifier": identifier, "body": body}
+
+    def comments_call(self, identifier):
+        return "local_issue", {"action": "get", "identifier": identifier}
+
+    def fail(self, mode):
+        self.folder = self.folder.rename(self._place.with_name("away") if mode else self._place)
+
+    def path(self, identifier):
+        return self.folder / f"{identifier}.md"
+
+    def _read(self, identifier):
+        return self.path(identifier).read_text("utf-8")
+
+    def _write(self, identifier, text):
+        # The kernel's clock for file times lags by some milliseconds.
+        draft, now = self.folder / ".draft", time.time_ns()
+        draft.write_text(text, "utf-8")
+        os.utime(draft, ns=(now, now))
+        draft.replace(self.path(identifier))
