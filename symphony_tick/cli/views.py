@@ -1,5 +1,6 @@
 """The commands that only look: status, logs, report and dashboard."""
 
+import gc
 import os
 import sys
 import time
@@ -46,6 +47,8 @@ def status(layout: Layout, issue: str | None, as_json: bool, watch: bool) -> Non
     def blocks(most: int | None = ROWS_ON_A_TERMINAL) -> list[summary.Block]:
         return summary.of_board(look(), most) if issue is None else summary.of_issue(look())
 
+    if not watch:
+        gc.disable()  # Thousands of records make no garbage, but many searches for it.
     with suppress(KeyboardInterrupt):
         if not as_json and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
             from symphony_tick.views import terminal

@@ -71,6 +71,7 @@ class Dashboard:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._memory: Memory = {}
+        _ = self._look().unfinished  # Fills the memory, so that the first answer is quick too.
         self._pages = Pages(layout)
         self._starting = threading.Lock()
         self._tick: subprocess.Popen[bytes] | None = None

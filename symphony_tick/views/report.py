@@ -25,12 +25,14 @@ DIFF_FILE = "final-report.diff"
 CHECKS_KEPT = 100
 FILES_PRINTED = 200
 
-# One simple command that builds, tests or lints, after any variables and runners.
-_CHECK = re.compile(
-    r"""(\w+=\S*\s+ | (uv|poetry|pipenv|pdm|hatch)\s+run\s+ | (bundle|pnpm)\s+exec\s+
-         | (npx|bunx|uvx|time|env)\s+ | timeout\s+\S+\s+
-         | (\S*/)?(python[\d.]*(\s+-m)?|(ba)?sh|node)\s+)*+
-    (\S*/)?
+# What may stand before the program that matters: a variable, or something that runs it.
+_RUNNER = re.compile(
+    r"""( \w+=\S* | (uv|poetry|pipenv|pdm|hatch)\s+run | (bundle|pnpm)\s+exec | timeout\s+\S+
+    | npx|bunx|uvx|time|env | (\S*/)?(python[\d.]*(\s+-m)?|(ba)?sh|node) )\s+""",
+    re.VERBOSE,
+)
+_BUILDS_TESTS_OR_LINTS = re.compile(
+    r"""(\S*/)?
     ( pytest|unittest|tox|nox|mypy|pyright|ruff|flake8|pylint|pre-commit|shellcheck
     | jest|vitest|mocha|eslint|tsc|rspec|rubocop|phpunit|golangci-lint
     | make|cmake|ctest|ninja|bazel|mvnw?|gradlew?|sbt|xcodebuild
@@ -140,8 +142,12 @@ def diff_of(layout: Layout, record: Record, changes: Changes | None) -> str:
 def looks_like_a_check(command: str) -> bool:
     # Quoted text, and what follows a here-document's start, is not commands.
     unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "_", command.partition("<<")[0])
-    steps = re.split(r"[;&|()\n]+", unquoted)
-    return any(_CHECK.match(step.strip()[:200]) for step in steps)
+    for step in re.split(r"[;&|()\n]+\s*", unquoted.strip()):
+        while runner := _RUNNER.match(step):
+            step = step[runner.end() :]
+        if _BUILDS_TESTS_OR_LINTS.match(step):
+            return True
+    return False
 
 
 def _checks(layout: Layout, record: Record, saved: list[Row]) -> list[Row]:

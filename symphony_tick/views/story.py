@@ -39,7 +39,7 @@ _DOING = {
     "start": "starting",
     "resume": "resuming",
     "hook_started": "running the {} hook",
-    "hook": "hook {}",
+    "hook": "{}",
     "session_started": "starting a turn",
     "turn_started": "thinking",
     "turn_completed": "between turns",
@@ -109,11 +109,13 @@ def _text_and_tone(event: Row, kind: str) -> tuple[str, Tone]:
         case "tool_call":
             failed = event.get("success") is False
             name = f"{event.get('tool', 'a tool')}{' (failed)' if failed else ''}"
-            return f"{name} {text}", "bad" if failed else tone
+            return name if text in name else f"{name} {text}", "bad" if failed else tone
         case "hook":
             outcome = str(event.get("outcome", "ended")).replace("_", " ")
             summary = f"{event.get('name', text)} {outcome}"
-            return (summary, tone) if outcome == "completed" else (_with(summary, text), "bad")
+            if outcome == "completed":
+                return summary, tone
+            return summary if text in summary else text, "bad"
         case "session_started" if "thread_id" in event:
             return (
                 f"{'resumed' if event.get('resumed') else 'new'} thread {event['thread_id']}",
@@ -123,12 +125,8 @@ def _text_and_tone(event: Row, kind: str) -> tuple[str, Tone]:
             return str(event["turn"]), tone
         case "run_ended":
             outcome = str(event.get("outcome", "ended"))
-            return _with(outcome.replace("_", " "), text), ending_tone(outcome)
+            return f"{outcome.replace('_', ' ')}: {text}".removesuffix(": "), ending_tone(outcome)
     return text, tone
-
-
-def _with(summary: str, message: str) -> str:
-    return summary if message in summary else f"{summary}: {message}"
 
 
 def ending_tone(ending: str) -> Tone:

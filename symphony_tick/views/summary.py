@@ -103,7 +103,7 @@ def _row(row: Row, now: str) -> list[Line]:
     if "status" not in row:
         return [_line(row["reason"], "quiet")]
     title = Line(one_line(row["title"]), whole=False)
-    if row["status"] == "handed_off":
+    if row["status"] == "handed_off" and not row["until"]:  # With one, a clean-up has failed.
         return [
             title,
             _line(" · ".join(filter(None, (*facts(row, now), row["pull_url"]))), "quiet"),

@@ -1,0 +1,101 @@
+"""Real Chromium, driven over its DevTools pipe, which needs no driver and no other package."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+_FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    " --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server"
+    " --remote-debugging-pipe"
+)
+
+
+class Browser:
+    def __init__(self, profile):
+        flags = [*_FLAGS.split(), f"--user-data-dir={profile}"]
+        flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")
+        # Chromium reads descriptor 3 and writes descriptor 4.
+        self._process = subprocess.Popen(
+            ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", CHROMIUM, *flags],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.environ["PATH"], "HOME": str(profile)},
+            start_new_session=True,
+        )
+        self._unread, self._count, self._session = b"", 0, {}
+        self.complaints = []
+        """Script errors, and what the page's security policy refused."""
+
+    def __enter__(self):
+        target = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", flatten=True, **target)
+        self.call("Log.enable")
+        self.call("Runtime.enable")
+        return self
+
+    def __exit__(self, *_):
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+
+    def call(self, method, **params):
+        self._count += 1
+        request = {"id": self._count, "method": method, "params": params, **self._session}
+        self._process.stdin.write(json.dumps(request).encode() + b"\0")
+        self._process.stdin.flush()
+        while True:
+            while b"\0" not in self._unread:
+                chunk = self._process.stdout.read1()
+                assert chunk, "Chromium has exited"
+                self._unread += chunk
+            line, _, self._unread = self._unread.partition(b"\0")
+            message = json.loads(line)
+            if message.get("method") in ("Log.entryAdded", "Runtime.exceptionThrown"):
+                self.complaints.append(message["params"])
+            if message.get("id") == self._count:
+                assert "error" not in message, message
+                return message["result"]
+
+    def value(self, expression):
+        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        assert "exceptionDetails" not in reply, reply
+        return reply["result"].get("value")
+
+    def text(self, selector="body"):
+        return self.value(f"document.querySelector({json.dumps(selector)})?.innerText ?? ''")
+
+    def wait_for(self, expression, seconds=60):
+        give_up_at = time.monotonic() + seconds
+        while not self.value(expression):
+            assert time.monotonic() < give_up_at, f"never true: {expression}\n{self.text()}"
+            time.sleep(0.05)
+
+    def wait_for_text(self, selector, text):
+        element = f"document.querySelector({json.dumps(selector)})"
+        self.wait_for(f"{element}?.innerText.includes({json.dumps(text)})")
+
+    def open(self, url):
+        self.call("Page.navigate", url=url)
+        self.wait_for(f"location.href == {json.dumps(url)} && document.readyState == 'complete'")
+
+    def emulate(self, width, *, dark=False):
+        size = {"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
+        self.call("Emulation.setEmulatedMedia", features=[scheme])
+
+    def screenshot(self):
+        width, height = self.value("[innerWidth, document.documentElement.scrollHeight]")
+        clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}
+        reply = self.call("Page.captureScreenshot", captureBeyondViewport=True, clip=clip)
+        return base64.b64decode(reply["data"])

@@ -1,0 +1,133 @@
+import http.client
+import json
+import os
+import re
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+
+from symphony_tick.registry.layout import Layout
+
+COMMAND = [sys.executable, "-P", "-m", "symphony_tick"]
+HOSTILE = (
+    "<img src=x onerror=alert(1)><script>alert(1)</script>[bold]#[fg=red]{{7*7}}"
+    "\x1b]0;owned\x07\x1b[2J\x9b31m\u202e\ud800\r\n::error::forged\n##[error]" + "W" * 10_000
+)
+
+
+def eventually(look, seconds=60):
+    """The first true answer."""
+    give_up_at = time.monotonic() + seconds
+    while not (answer := look()):
+        assert time.monotonic() < give_up_at, "the condition never held"
+        time.sleep(0.05)
+    return answer
+
+
+class Viewer:
+    """Runs the command line in a folder with no workflow, under a home of its own."""
+
+    def __init__(self, root):
+        self.folder = root / "shop"
+        self.folder.mkdir()
+        self.layout = Layout.of(self.folder / "WORKFLOW.md", home=root / "home")
+        kept = {name: os.environ[name] for name in os.environ if re.match("PATH$|PYTHON", name)}
+        self.variables = kept | {"HOME": str(root / "home"), "LC_ALL": "C.UTF-8", "TZ": "UTC"}
+
+    def run(self, *words, status=0):
+        done = subprocess.run(
+            [*COMMAND, *words], cwd=self.folder, env=self.variables, capture_output=True
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == status, done.stderr
+        return done
+
+    def text(self, *words):
+        return self.run(*words).stdout
+
+    def json(self, *words):
+        return json.loads(self.text(*words, "--json"))
+
+    def start(self, *words):
+        return started(words, self.folder, self.variables)
+
+
+@contextmanager
+def started(words, folder, variables):
+    """Yields a function that reads the command's next line."""
+    process = subprocess.Popen(
+        [*COMMAND, *words], cwd=folder, env=variables, stdout=subprocess.PIPE, bufsize=0
+    )
+
+    def next_line():
+        assert select.select([process.stdout], [], [], 60)[0], "no line came"
+        return process.stdout.readline().decode()
+
+    try:
+        yield next_line
+    finally:
+        process.kill()
+        process.communicate()
+
+
+class Site:
+    """A dashboard, by the first line that it printed."""
+
+    def __init__(self, first_line):
+        self.url, port = re.search(r"(http://127\.0\.0\.1:(\d+)/)", first_line).groups()
+        self.port = int(port)
+
+    def ask(self, path, method="GET", **headers):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as link:
+            link.request(method, path, None, {k.replace("_", "-"): v for k, v in headers.items()})
+            reply = link.getresponse()
+            reply.body = reply.read().decode()
+        if reply.body and reply.headers["Content-Type"] == "application/json":
+            reply.body = json.loads(reply.body)
+        return reply
+
+
+@pytest.fixture
+def viewer(tmp_path):
+    return Viewer(tmp_path)
+
+
+@pytest.fixture
+def layout(viewer):
+    return viewer.layout
+
+
+@pytest.fixture
+def site(viewer):
+    with viewer.start("dashboard", "--port", "0") as next_line:
+        yield Site(next_line())
+
+
+@pytest.fixture
+def tmux(viewer):
+    """Calls tmux. Its sockets, the default one too, are in a folder of this test's own."""
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed")
+    # pytest's folder would be too long a path for a socket.
+    with tempfile.TemporaryDirectory() as sockets:
+        viewer.variables |= {"TMUX_TMPDIR": sockets, "SHELL": "/bin/sh"}
+
+        def call(*words, socket="terminal", check=True):
+            return subprocess.run(
+                ["tmux", "-L", socket, "-f", os.devnull, *words],
+                cwd=viewer.folder,
+                env=viewer.variables,
+                capture_output=True,
+                encoding="utf-8",
+                check=check,
+            ).stdout
+
+        yield call
+        for socket in ("terminal", "default"):
+            call("kill-server", socket=socket, check=False)

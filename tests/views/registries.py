@@ -1,0 +1,183 @@
+"""Registries for the views' tests, screenshots and benchmark, written as a worker writes them."""
+
+import os
+import time
+from dataclasses import replace
+
+from symphony_tick.registry import events, ledger, records
+from symphony_tick.registry.files import write_json
+from symphony_tick.registry.record import (
+    SOLO,
+    Ending,
+    Record,
+    Run,
+    Seen,
+    Status,
+    Thread,
+    Tokens,
+    record_key,
+)
+from symphony_tick.registry.ticks import Reasons, Ticks, Watch, Watches
+from symphony_tick.workspace import processes
+
+SCOPE = "local:test"
+_ENDINGS = {
+    Status.RETRYING: Ending.FAILED,
+    Status.RESTING: Ending.IDLE,
+    Status.PAUSED_BUDGET: Ending.BUDGET,
+    Status.PARKED: Ending.PARKED,
+    Status.NEEDS_INPUT: Ending.QUESTION,
+    Status.STOPPED: Ending.STOPPED,
+    Status.HANDED_OFF: Ending.HANDED_OFF,
+    Status.FINISHED: Ending.CLOSED,
+}
+
+
+def make_record(
+    identifier, status=Status.RUNNING, title="A title", *, began=600, lasted=300, **fields
+):
+    """A running record's worker is this process. Its run began `began` seconds ago."""
+    start = time.time() - began
+    state = fields.pop("state", "In Review" if status is Status.HANDED_OFF else "In Progress")
+    url = fields.pop("url", f"https://tracker.example/{identifier}")
+    issue = Seen(f"id-{identifier}", identifier, title, state, url, ["backend"], "0" * 16)
+    tokens = fields.setdefault("tokens", Tokens(12_000, 8_000, 500))
+    reason = fields.setdefault("reason", "it is in Todo")
+    run = Run(os.urandom(8).hex(), "it is in Todo", state, start, turns=3, tokens=tokens)
+    if status is Status.RUNNING:
+        run = replace(run, worker=processes.identify(os.getpid()), session_id="thread-1-turn-3")
+    else:
+        run = replace(run, ended_at=start + lasted, ending=_ENDINGS[status], detail=reason)
+        fields.setdefault("seconds_running", lasted)
+    defaults = {
+        "run": run,
+        "run_count": 1,
+        "changed_at": run.ended_at or start,
+        "threads": {SOLO: Thread("thread-1", None, issue)},
+    }
+    key = record_key(SCOPE, issue.id, identifier)
+    return Record(key, SCOPE, issue, status, **defaults | fields)
+
+
+def add(layout, *arguments, **fields):
+    record = make_record(*arguments, **fields)
+    records.save(layout, record)
+    if record.run.ended_at:
+        records.add_run(layout, record.key, record.run)
+    return record
+
+
+def ticked(layout, ago=10, **fields):
+    """As if a schedule had run a tick every minute, until `ago` seconds ago."""
+    last = time.time() - ago
+    write_json(layout.ticks, Ticks(last - 9000, last, [last - 60, last], **{"slots": 10} | fields))
+
+
+def crowded(layout, count=1000, running=10):
+    """`count` unfinished records of a real one's size. `running` are this process's."""
+    at_rest = [status for status in _ENDINGS if status is not Status.FINISHED]
+    for number in range(count):
+        status = Status.RUNNING if number < running else at_rest[number % len(at_rest)]
+        is_timed = status in (Status.RETRYING, Status.RESTING, Status.PAUSED_BUDGET)
+        record = make_record(
+            f"BIG-{number}",
+            status,
+            f"Issue {number}, with a title of about the length that people write",
+            until=time.time() + 86400 if is_timed else None,
+            summary="I changed the parser and added tests. " * 15,
+            workspace=f"/workspaces/BIG-{number}",
+            base="0" * 40,
+        )
+        record.made_for = record.issue
+        record.tokens_by_role, record.thread_totals = {SOLO: record.tokens}, {"t": record.tokens}
+        write_json(layout.records / f"{record.key}.json", record, durable=False)
+        for step in range(50 if status is Status.RUNNING else 0):
+            events.log(layout, record, "command", f"make {step}", exit_code=0, output="ok\n" * 300)
+    ticked(layout)
+
+
+def fill_logs(layout, record):
+    """Both of the issue's log files, at nearly their largest."""
+    path = events.issue_log(layout, record.key)
+    events.log(layout, record, "command", "pytest -q", exit_code=0, output="." * 300)
+    line = path.read_bytes().splitlines(keepends=True)[-1]
+    for each in (path, path.with_name(path.name + ".1")):
+        each.write_bytes(line * (events.ROTATE_ISSUE_AT // len(line)))
+
+
+def ordinary_day(layout):
+    """A little of everything. docs/dashboard.png shows this."""
+    now = time.time()
+
+    def issue(identifier, status, title, thousands, earlier=(), **fields):
+        tokens = Tokens(thousands * 970, thousands * 760, thousands * 30)
+        record = make_record(identifier, status, title, tokens=tokens, **fields)
+        for began, lasted, ending, detail in earlier:
+            start = now - began
+            run = replace(record.run, id=str(began), started_at=start, ended_at=start + lasted)
+            records.add_run(layout, record.key, replace(run, ending=ending, detail=detail))
+        records.save(layout, replace(record, run_count=len(earlier) + 1))
+        return record
+
+    stalled = [(4300, 1300, Ending.STALLED, "Codex was silent for 5m")]
+    first = issue(
+        "SHOP-41", Status.RUNNING, "Keep the basket when a guest signs in", 842, stalled, began=2700
+    )
+    second = issue("SHOP-44", Status.RUNNING, "Export orders as CSV", 213, began=760)
+    question = "Should a partial refund return the shipping cost too?"
+    issue(
+        "SHOP-39",
+        Status.NEEDS_INPUT,
+        "Support partial refunds",
+        388,
+        began=7600,
+        lasted=1500,
+        reason=question,
+    )
+    issue(
+        "SHOP-43",
+        Status.RETRYING,
+        "Upgrade the payment client",
+        57,
+        [(1900, 240, Ending.FAILED, "the turn failed")],
+        began=420,
+        lasted=380,
+        until=now + 80,
+        reason="the before_run hook failed: npm ci exited 1",
+    )
+    done = issue(
+        "SHOP-37", Status.HANDED_OFF, "Fix rounding in VAT totals", 1260, began=9900, lasted=3300
+    )
+    issue("SHOP-38", Status.HANDED_OFF, "Add an index on orders", 174, began=6100, lasted=1100)
+    pull = Watch(now, pull_url="https://code.example/shop/pull/212")
+    write_json(layout.watches, Watches({done.key: pull}))
+    write_json(layout.reasons, Reasons({"SHOP-45": "it is blocked by SHOP-41, which is open"}))
+    for kind, message, details in (
+        ("resume", "its last run stalled", {}),
+        ("hook", "before_run", {"name": "before_run", "outcome": "completed"}),
+        ("session_started", "", {"resumed": True, "thread_id": "thread-1"}),
+        ("turn_started", "", {"turn": 3}),
+        ("message", "The guest's basket is dropped when the session id changes.", {}),
+        ("edit", "", {"files": ["shop/basket.py", "tests/test_basket.py"]}),
+        (
+            "command",
+            "/bin/bash -lc 'pytest -q tests/test_basket.py'",
+            {"exit_code": 1, "seconds": 4, "output": "E  assert 1 == 2\n1 failed, 11 passed"},
+        ),
+        ("edit", "", {"files": ["shop/basket.py"]}),
+        ("command_started", "/bin/bash -lc 'pytest -q'", {}),
+    ):
+        events.log(layout, first, kind, message, **details)
+    events.log(layout, second, "edit", "", files=["shop/export.py"])
+    with ledger.editing(layout) as books:
+        for back, thousands in enumerate(
+            (520, 910, 1260, 240, 0, 0, 380, 700, 450, 0, 0, 0, 0, 90)
+        ):
+            books.count(Tokens(thousands * 970, thousands * 760, thousands * 30), now - back * 3600)
+        books.seconds_running = 21_000
+        books.rate_limits = {
+            "primary": {"usedPercent": 42, "windowDurationMins": 300, "resetsAt": now + 7400},
+            "secondary": {"usedPercent": 17, "windowDurationMins": 10080, "resetsAt": now + 4e5},
+        }
+    ticked(layout, slots=4, action_count=1)
+    return first
