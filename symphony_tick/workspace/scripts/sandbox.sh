@@ -1,0 +1,112 @@
+# Readies a repository for an agent that cannot write its config. Prints the paths to open to the
+# agent, each after a "w", and those to close, each after an "r".
+
+open_up() { printf 'w%s\0' "$1"; }
+protect() { printf 'r%s\0' "$1"; }
+is_writable() { is_within "$1" "$top" || is_within "$1" "$common"; }
+
+configure() {
+  local try
+  # Worktrees share a config, and so its lock.
+  for try in 1 2 3 4 5 6 7 8 9; do
+    if git config --file "$common/config" "$@" 2>/dev/null; then return; fi
+    sleep 0.$((RANDOM % 3 + 1))
+  done
+  git config --file "$common/config" "$@"
+}
+is_set() { case $'\n'$names$'\n' in *$'\n'"$1"$'\n'*) ;; *) return 1 ;; esac; }
+preset() { is_set "$1" || configure "$1" "$2"; }
+
+# The sandbox cannot protect a link, so each of these becomes a real file or folder.
+protect_file() {
+  is_file "$1" || { rm -rf "$1"; : >>"$1"; }
+  protect "$1"
+}
+protect_folder() {
+  [ -d "$1" ] && [ ! -L "$1" ] || { rm -f "$1" 2>/dev/null || true; mkdir -p "$1"; }
+  protect "$1"
+}
+
+# protect_admin GITDIR COMMONDIR: `commondir` says where the config and the hooks are.
+protect_admin() {
+  local draft
+  if ! is_file "$1/commondir" || [ "$(resolve "$(head -c 4096 "$1/commondir")" "$1")" != "$(resolve "$2" "$1")" ] ||
+    [ ! -s "$1/commondir" ]; then
+    draft=$(mktemp "$1/commondir.XXXXXX")
+    echo "$2" >"$draft"
+    chmod 644 "$draft"
+    [ ! -d "$1/commondir" ] || rm -rf "$1/commondir"
+    mv -f "$draft" "$1/commondir"
+  fi
+  open_up "$1"
+  protect "$1/commondir"
+  protect_file "$1/config.worktree"
+}
+
+protect_repository() {
+  local target
+  if [ -L "$1/hooks" ] && target=$(resolve hooks "$1"); then
+    git --git-dir="$1" config core.hooksPath >/dev/null || common=$1 configure core.hooksPath "$target"
+  fi
+  # With the slash, libgit2 too takes it as relative.
+  protect_admin "$1" ./
+  protect_file "$1/config"
+  protect_folder "$1/hooks"
+  protect_folder "$1/info"
+  ! exists "$1/worktrees" || protect_folder "$1/worktrees"
+  protect_modules "$1/modules"
+}
+
+# Each level is listed, because a folder that is not could be renamed with all that it holds.
+protect_modules() {
+  local entry
+  [ -d "$1" ] && [ ! -L "$1" ] || return 0
+  if [ -f "$1/HEAD" ] && [ -d "$1/objects" ]; then protect_repository "$1"; return; fi
+  open_up "$1"
+  for entry in "$1"/* "$1"/.[!.]*; do protect_modules "$entry"; done
+}
+
+# protect_named PATH FROM [folder]: a place that the config names, if the agent could write there.
+protect_named() {
+  local path=$1 parent rest=
+  case $path in /*) ;; *) path=$2/$path ;; esac
+  parent=${path%/}
+  until [ -d "${parent:-/}" ]; do rest=/${parent##*/}$rest parent=${parent%/*}; done
+  case $rest/ in */../*) return ;; esac
+  path=$(resolve "${parent:-/}" /)$rest
+  if [ "$path" = "$top" ] || [ "$path" = "$common" ] || ! is_writable "$path"; then return; fi
+  if ! exists "$path"; then
+    if [ -n "${3:-}" ]; then mkdir -p "$path" 2>/dev/null || return 0
+    elif is_within "$path" "$common"; then { : >"$path"; } 2>/dev/null || return 0; fi
+  fi
+  [ ! -e "$path" ] || [ -L "$path" ] || protect "$path"
+}
+
+locate "$top" || exit 0
+protect_repository "$common"
+if is_linked; then
+  protect_admin "$gitdir" ../..
+  protect "$gitdir/gitdir"
+  protect_modules "$gitdir/modules"
+fi
+[ -d "$top/.git" ] || protect "$top/.git"
+if hooks=$(setting --type=path core.hooksPath); then protect_named "$hooks" "$top" folder; fi
+while IFS= read -r -d '' entry; do
+  protect_named "${entry#*$'\n'}" "$common"
+done < <(setting --local -z --type=path --get-regexp '^include(if\..*)?\.path$')
+
+names=$(git --git-dir="$gitdir" config --list --name-only)
+preset user.name Symphony
+[ -n "${EMAIL:-}" ] || preset user.email symphony@localhost
+preset branch.autosetupmerge false
+preset push.default current
+preset rerere.enabled true
+preset rerere.autoupdate true
+is_set pull.ff || preset pull.rebase false
+# A single-branch clone tracks no other branch, not even one that it has pushed.
+if is_set remote.origin.url; then
+  case $(setting --get-all remote.origin.fetch) in
+    *'*'*) ;;
+    *) configure --add remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*' ;;
+  esac
+fi
