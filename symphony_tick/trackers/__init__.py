@@ -13,8 +13,11 @@ def open_tracker(settings: TrackerSettings, cache: Cache) -> Tracker:
     return tracker
 
 
-def preload(kind: str) -> None:
-    """Imports all that an adapter will need, so that forked workers share it."""
+def preload(kind: str, *, https: bool = False) -> None:
+    """Loads all that an adapter will need, so that forked workers share it.
+
+    With `https`, that includes the trusted certificates.
+    """
     import_module(f"{__name__}.{kind}")
     if kind != "local":
-        import_module(f"{__name__}.transport").preload()
+        import_module(f"{__name__}.transport").preload(https)

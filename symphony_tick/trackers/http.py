@@ -90,6 +90,20 @@ def call_url(url: str, json_body: dict[str, Any] | None, seconds: float = 10) ->
         raise Fault("notify_failed", f"the server answered with HTTP {reply.status}")
 
 
+def only(*keys: str, **nested: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A `slim` for `Service.pages` that keeps these keys, and slims the `nested` ones in turn."""
+
+    def slim(value: Any) -> Any:
+        if isinstance(value, list):
+            return [slim(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        kept = {key: value[key] for key in keys if key in value}
+        return kept | {key: inner(value[key]) for key, inner in nested.items() if key in value}
+
+    return slim
+
+
 def leaves_folder(path: str) -> bool:
     """Whether a server could resolve a path to somewhere above its beginning."""
     return bool({".", ".."} & {*re.split(r"[/\\;]", unquote(unquote(path)))})
@@ -117,6 +131,7 @@ class Service:
         self._cache = cache
         self._account = digest(base, *headers.values())
         self._in_flight = threading.Semaphore(width)
+        self._writing = threading.Lock()
         self._computing = defaultdict[str, threading.Lock](threading.Lock)
 
     @contextmanager
@@ -141,7 +156,8 @@ class Service:
         return self._cache.get(f"{self._account} {key}")
 
     def keep(self, key: str, value: Any, seconds: float) -> None:
-        self._cache.put(f"{self._account} {key}", value, seconds)
+        with self._writing:
+            self._cache.put(f"{self._account} {key}", value, seconds)
 
     def url(self, path: str, query: Mapping[str, Any] | None = None) -> str:
         given = {name: value for name, value in (query or {}).items() if value is not None}
@@ -178,8 +194,9 @@ class Service:
         query: Mapping[str, Any] | None = None,
         slim: Callable[[Any], Any] = lambda item: item,
         under: str | None = None,
+        keep: bool = True,
     ) -> Iterator[Any]:
-        """The items of a list paged by `Link`. Only what `slim` leaves of each is kept."""
+        """The items of a list paged by `Link`. What `slim` leaves of them is cached by ETag."""
 
         def items_of(body: Any) -> list[Any]:
             items = body[under] if under else body
@@ -188,7 +205,7 @@ class Service:
             return [slim(item) for item in items]
 
         first = self.url(path, {**(query or {}), "per_page": PAGE_SIZE})
-        return self.paged(lambda url: self._page(url or first, items_of))
+        return self.paged(lambda url: self._page(url or first, items_of, keep))
 
     def paged(self, page: Callable[[Any], tuple[Iterable[T], Any]]) -> Iterator[T]:
         """All items, given a way to get a page and the next cursor. The first cursor is None."""
@@ -240,7 +257,9 @@ class Service:
             message += f" Check what the token in {self.token_key} may do."
         return StatusFault(reply.status, message)
 
-    def _page(self, url: str, slim: Callable[[Any], Any]) -> tuple[Any, str | None]:
+    def _page(
+        self, url: str, slim: Callable[[Any], Any], keep: bool = True
+    ) -> tuple[Any, str | None]:
         tag, body, following = self.recall(url) or (None, None, None)
         reply = self.send("GET", url, headers={"If-None-Match": tag} if tag else None)
         if reply.status == 304 and tag:
@@ -252,7 +271,7 @@ class Service:
         following = urljoin(url, link[1]) if link else None
         if reply.headers.get("x-next-page"):  # A GitLab behind a proxy can misname itself in Link.
             following = _next_page(url)
-        if tag := reply.headers.get("etag"):
+        if keep and (tag := reply.headers.get("etag")):
             self.keep(url, [tag, body, following], 7 * DAY)
         return body, following
 

@@ -269,7 +269,8 @@ class Adapter(RemoteTracker):
                 message += f" The token is wrong or has expired: renew {self.service.token_key}."
             raise Fault("tracker_response", message)
         if "project" in variables and not body["data"]["projects"]["nodes"]:
-            raise no_such_project(self.service, "project_slug", self.provider["project_slug"])
+            slug = self.provider["project_slug"]
+            raise no_such_project(self.service, "tracker.provider.project_slug", slug)
         return body["data"]
 
 

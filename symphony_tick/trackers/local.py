@@ -76,22 +76,24 @@ class Adapter:
         return LocalTool(self)
 
     def candidates(self) -> Found:
-        # Finished issues pile up, so a file is parsed again only when it has changed.
-        key = f"local inactive {self.scope}"
-        known, inactive, results = self._cache.get(key) or {}, {}, []
-        files = self._files()
+        # YAML is slow and finished issues pile up, so a file is parsed only when it has changed.
+        key, files = f"local listing {self.scope}", self._files()
+        known, listing = self._cache.get(key) or {}, {}
+        results: list[Issue | Unreadable] = []
         for name, path in files.items():
             version = _version(path)
-            seen, state = known.get(name, (None, ""))
-            if seen != version or self._settings.is_active(state):
-                result = self._attempt(name, files)
-                if not isinstance(result, Issue) or self._settings.is_active(result.state):
-                    results.append(result)
-                    continue
-                state = result.state
-            inactive[name] = [version, state]
-        if inactive != known:
-            self._cache.put(key, inactive, _YEAR)
+            if name in known and known[name][0] == version:
+                listing[name] = known[name]
+            elif isinstance(read := self._attempt(name, files), Issue):
+                listing[name] = [version, read.state, read.priority, read.created_at, read.labels]
+            else:
+                results.append(read)
+        for name, (_, state, priority, created, labels) in listing.items():
+            if self._settings.is_active(state):
+                slim = Issue(name, name, "", state, priority=priority, whole=False)
+                results.append(replace(slim, created_at=created, labels=tuple(labels)))
+        if listing != known:
+            self._cache.put(key, listing, _YEAR)
         return fields.gathered(results)
 
     def lookup(

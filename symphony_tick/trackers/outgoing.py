@@ -16,7 +16,8 @@ MAX_COMMENT = 30_000  # Jira's limit, the lowest, is 32,767.
 MAX_RESULT = 100_000
 WITHHELD = "[withheld: written by someone outside the project]"
 
-_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|/profiles?(?=/)")
+# Linear and Asana also turn a link to a profile into a mention.
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|(linear\.app|asana\.com)[\w/-]{0,80}?/profile")
 _QUICK_ACTION = re.compile(r"^([ \t]*)(/\w+)(?!\S)", re.MULTILINE)
 
 
@@ -79,7 +80,9 @@ def flattened(node: Any) -> str:
         return "\n"
     if not isinstance(children, list):
         shown = (node.get("text"), *map(attributes.get, ("text", "shortName", "url")))
-        return next((text for text in shown if isinstance(text, str)), "")
+        text = next((text for text in shown if isinstance(text, str)), "")
+        links = [mark["attrs"]["href"] for mark in node.get("marks", ()) if mark["type"] == "link"]
+        return text + "".join(f" ({link})" for link in links if link != text)
     text = "".join(map(flattened, children))
     if kind == "codeBlock":
         return f"```\n{text}\n```\n"

@@ -33,7 +33,7 @@ def unless_gone(read: Callable[[], T], statuses: Collection[int] = (404, 410)) -
 def no_such_project(service: Service, key: str, value: str) -> UsageFault:
     return UsageFault(
         "invalid_tracker_config",
-        f'tracker.provider.{key}: {service.name} has no "{value}" that this token can see. '
+        f'{key}: {service.name} has no "{value}" that this token can see. '
         f"Correct it, or give the token in {service.token_key} access.",
     )
 

@@ -37,8 +37,10 @@ def is_loopback(url: str) -> bool:
     return host in ("localhost", "::1") or (host[:4] == "127." and host.replace(".", "").isdigit())
 
 
-def preload() -> None:
+def preload(https: bool) -> None:
     _httpx()
+    if https:
+        _tls()
     for name in ("httpcore", "certifi", "encodings.idna"):
         import_module(name)
 
@@ -115,6 +117,11 @@ def _httpx() -> Any:
 
 
 @cache
+def _tls() -> Any:
+    return _httpx().create_ssl_context()
+
+
+@cache
 def _transport(scheme: str, host: str, direct: bool) -> Any:
     from urllib.request import getproxies, proxy_bypass
 
@@ -126,7 +133,7 @@ def _transport(scheme: str, host: str, direct: bool) -> Any:
         raise Fault("tracker_request", "only HTTP proxies work; set https_proxy or no_proxy")
     httpx = _httpx()
     return httpx.HTTPTransport(
-        verify=scheme == "https" or None,  # None makes no TLS context.
+        verify=_tls() if scheme == "https" else None,  # None makes no TLS context.
         proxy=proxy,
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
     )

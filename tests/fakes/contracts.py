@@ -41,11 +41,26 @@ def _adf():
 def _description(kind):
     def corrected(node):
         """OpenAPI 3.0's `nullable` as JSON Schema. GitLab's file omits it throughout."""
-        if node.get("nullable") is True or (kind == "gitlab" and isinstance(node.get("type"), str)):
+        # Asana's puts it inside an `allOf`.
+        inside = any("orNull" in part for part in node.get("allOf", ())) and kind == "asana"
+        implied = inside or (kind == "gitlab" and isinstance(node.get("type"), str))
+        if node.get("nullable") is True or implied:
             return {"anyOf": [node, {"type": "null"}], "orNull": True}
         return node
 
-    return json.loads((FOLDER / f"{kind}.openapi.json").read_bytes(), object_hook=corrected)
+    source = (FOLDER / f"{kind}.openapi.json").read_bytes()
+    document = json.loads(source, object_hook=corrected)
+    schemas = document["components"]["schemas"]
+    if kind == "gitlab":  # Typed as a string, but sent as a number.
+        _resolved(document, schemas["APIEntitiesMember"])["properties"]["access_level"] = {
+            "type": "integer"
+        }
+    if kind == "asana":  # `opt_fields` brings any field of the full record into a list.
+        paths = json.dumps(document["paths"])
+        for name in ("Task", "Story", "WorkspaceMembership"):
+            paths = paths.replace(f"/{name}Compact", f"/{name}Response")
+        document["paths"] = json.loads(paths)
+    return document
 
 
 def _resolved(document, node):
@@ -89,10 +104,9 @@ def _example(document, schema):
 def _complete(document, schema, value, where, fill):
     """Yields fields that the vendor does not know. Fills in required ones that no test is about."""
     schema = _flat(document, schema)
-    for choice in schema.get("oneOf") or schema.get("anyOf") or ():
-        if isinstance(value, dict) and _flat(document, choice)["properties"] and fill:
-            schema = _flat(document, choice)
-            break
+    choices = [_flat(document, each) for each in schema.get("oneOf") or schema.get("anyOf") or ()]
+    if choices and fill and isinstance(value, dict):
+        schema = max(choices, key=lambda choice: len(choice["properties"].keys() & value.keys()))
     if isinstance(value, list) and "items" in schema:
         for item in value:
             yield from _complete(document, schema["items"], item, where, fill)

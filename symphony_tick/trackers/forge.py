@@ -1,0 +1,284 @@
+"""What GitHub and GitLab share: states made of labels, and issues that anyone can write."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from symphony_tick.errors import Fault, UsageFault
+from symphony_tick.issue import Blocker, Comment, Issue, normal
+from symphony_tick.trackers import fields
+from symphony_tick.trackers.http import each
+from symphony_tick.trackers.members import Project
+from symphony_tick.trackers.protocol import Unreadable
+from symphony_tick.trackers.remote import RemoteTracker, Results
+from symphony_tick.workflow.settings import TrackerSettings
+
+
+class Labelling(NamedTuple):
+    label: str
+    user: Any
+    at: float
+
+
+class ForgeTracker(RemoteTracker):
+    """`raw` is the service's own object for an issue."""
+
+    spare_lookups = 20
+    initials: str
+    open_state: str
+    number_key: str
+    text_key: str
+    url_key: str
+
+    def __init__(self, settings: TrackerSettings, project: Project) -> None:
+        super().__init__(settings, project.service)
+        self.project = project
+        self.scope = f"{settings.kind} {project.service.base} {project.name.lower()}"
+        self._labels: Mapping[str, str] = settings.provider["state_labels"] or {}
+        self._states = {normal(label): state for state, label in self._labels.items()}
+        active = {label for label, state in self._states.items() if settings.is_active(state)}
+        self._vouching = sorted(active | set(settings.required_labels))
+
+    @property
+    def advice(self) -> str:
+        """What the agent must know to move an issue."""
+        where = f"This project is {self.project.path}; {self.initials}-7 is its /issues/7."
+        labels = ", ".join(f'{state} is "{label}"' for state, label in self._labels.items())
+        how = f" States are labels: {labels}. To move an issue, add one and remove the other."
+        return where + (how if labels else "")
+
+    def forbid_vouching(self, number: str, labels: Iterable[str]) -> None:
+        """A label that we apply would count as the operator's approval of the present text."""
+        vouching = set(map(normal, labels)).intersection(self._vouching)
+        for raw in self._fetch([number]) if vouching else ():
+            if vouching - set(self._label_names(raw)) and (doubt := self._doubt(raw)):
+                message = f"{self.initials}-{number} was not labelled, because it was {doubt}."
+                raise Fault("tracker_untrusted", message)
+
+    def _candidates(self) -> Results:
+        wanted: list[str | None] = [None]
+        if self._labels:
+            spellings, _ = self._check_labels()
+            labelled = [
+                label for label, state in self._states.items() if self.settings.is_active(state)
+            ]
+            if not self.settings.is_active(self.open_state):
+                wanted = [name for label in labelled for name in spellings[label]]
+
+        def listed(label: str | None) -> Results:
+            return [self._attempt(raw, self._slim) for raw in self._listing(label)]
+
+        for results in self.project.visible(lambda: each(listed, wanted)):
+            yield from results
+
+    def _lookup(self, ids: list[str], since: Mapping[str, float]) -> Results:
+        numbers = [number for number in ids if re.fullmatch(r"[0-9]{1,9}", number)]
+        return each(lambda raw: self._attempt(raw, self._whole, since), self._fetch(numbers))
+
+    def _find(self, identifier: str) -> Results:
+        return self._lookup([re.sub(rf"^({self.initials}-|#)", "", identifier)], {})
+
+    def _move(self, issue: Issue, state: str) -> None:
+        known = [*self._labels, self.open_state, "closed"]
+        if normal(state) not in map(normal, known):
+            raise fields.no_such_state("", state, known)
+        add = next((label for s, label in self._labels.items() if normal(s) == normal(state)), "")
+        self.forbid_vouching(issue.id, [add] if add else [])
+        for raw in self._fetch([issue.id]):
+            remove = [
+                name
+                for name in self._spelt_labels(raw)
+                if normal(name) in self._states and normal(name) != normal(add)
+            ]
+            closed = normal(state) == "closed" or self.settings.is_terminal(state)
+            return self._set_state(raw, closed, add, remove)
+        raise Fault("tracker_status", f"{issue.identifier} is no longer in the project.")
+
+    def _verify(self) -> list[str]:
+        self._prove()
+        if normal(self.provider["assignee"] or "") == "me":
+            self._me()
+        findings = self._check_labels()[1]
+        if self.project.is_public() and not self._vouching:
+            findings.append(
+                "The project is public, and only its members' issues will run. To approve others "
+                "by a label, set tracker.required_labels or tracker.provider.state_labels."
+            )
+        return findings
+
+    def _check_labels(self) -> tuple[dict[str, list[str]], list[str]]:
+        """The project's spellings of each label, and findings about those that it lacks."""
+        spellings, findings = dict[str, list[str]](), []
+        listing = self.service.pages(
+            f"{self.project.path}/labels", slim=lambda label: label["name"]
+        )
+        for name in self.project.visible(lambda: list(listing)):
+            spellings.setdefault(normal(name), []).append(name)
+        for state, label in self._labels.items():
+            if normal(label) not in spellings:
+                findings.append(
+                    f'tracker.provider.state_labels: {self.project.name} has no label "{label}" '
+                    f"for {state}. Correct it, or create the label."
+                )
+                if self.settings.is_active(state):
+                    raise UsageFault("invalid_tracker_config", findings[-1])
+        return spellings, findings + [
+            f'tracker.required_labels: {self.project.name} has no label "{label}".'
+            for label in self.settings.required_labels
+            if label not in spellings
+        ]
+
+    def _attempt(self, raw: Any, read: Any, *more: Any) -> Issue | Unreadable | None:
+        number = raw[self.number_key]
+        return fields.attempt(number, f"{self.initials}-{number}", read, raw, *more)
+
+    def _slim(self, raw: Any) -> Issue:
+        labels = self._label_names(raw)
+        assignees = raw.get("assignees") or []
+        names = [name for user in assignees for name in (self.project.login(user), str(user["id"]))]
+        wants_me = normal(self.provider["assignee"] or "") == "me"
+        return Issue(
+            id=str(raw[self.number_key]),
+            identifier=f"{self.initials}-{raw[self.number_key]}",
+            title="",
+            state=self._state(raw),
+            priority=fields.priority_in(labels),
+            labels=labels,
+            created_at=fields.optional_moment(raw.get("created_at")),
+            refusal=self._own_refusal(raw)
+            or fields.misassigned(self.settings, names, wants_me and self._me() in names),
+            whole=False,
+        )
+
+    def _whole(self, raw: Any, since: Mapping[str, float]) -> Issue:
+        issue = replace(
+            self._slim(raw),
+            title=raw["title"],
+            description=raw.get(self.text_key) or None,
+            url=raw.get(self.url_key),
+            updated_at=fields.optional_moment(raw.get("updated_at")),
+            whole=True,
+            **self._native(raw),
+        )
+        fields.checked(issue)
+        gated = fields.is_first_state(issue.state, self.settings)
+        blockers = tuple(self._blockers(raw) if self.settings.is_active(issue.state) else ())
+        doubt = self._doubt(raw)
+        waits = fields.blocked(blockers, self.settings) if gated else None
+        refusal = doubt or issue.refusal or waits
+        issue = replace(issue, blocked_by=blockers, trusted=not doubt, refusal=refusal)
+        if issue.id not in since:
+            return issue
+        start = since[issue.id]
+        recent = (
+            self.project.as_comment(comment)
+            for comment in self._comments(raw, start)
+            if fields.is_since(fields.moment(comment["updated_at"]), start)
+        )
+        return fields.with_comments(issue, recent, start)
+
+    def _blocker(self, raw: Any, elsewhere: str | None) -> Blocker:
+        """`elsewhere` names an issue of another project."""
+        number = str(raw[self.number_key])
+        if elsewhere:
+            return Blocker(None, elsewhere, self._state(raw | {"labels": []}))
+        return Blocker(number, f"{self.initials}-{number}", self._state(raw))
+
+    def _state(self, raw: Any) -> str:
+        labels = [label for label in self._label_names(raw) if label in self._states]
+        if raw["state"] == "closed":
+            named = [*(self._states[label] for label in labels), "closed"]
+            return next(filter(self.settings.is_terminal, named), self.settings.terminal_states[0])
+        if raw["state"] != self.open_state:
+            raise fields.Malformed("it is neither open nor closed")
+        if len(labels) > 1:  # People add the next state's label and forget to remove the last.
+            applied = {event.label: event.at for event in self._labellings(raw)}
+            labels.sort(key=lambda label: applied.get(label, 0))
+        return self._states[labels[-1]] if labels else self.open_state
+
+    def _doubt(self, raw: Any) -> str | None:
+        """Why an issue's text may not become a prompt."""
+        author = raw[self.project.author_key]
+        if self.project.trusts(author):
+            return None
+        if not self.project.is_public() and not self.project.is_stranger(author):
+            return None
+        who = f"written by {self.project.login(author) or 'a deleted account'}, who is not trusted"
+        if not self._vouching:
+            return f"{who}; add them to tracker.trusted_authors, or set tracker.required_labels"
+        approvals = [
+            event
+            for event in self._labellings(raw)
+            if event.label in self._vouching and self.project.trusts(event.user)
+        ]
+        if not approvals:
+            label = next(
+                (x for x in self._label_names(raw) if x in self._vouching), self._vouching[0]
+            )
+            return f'{who}; a member must read it and apply the label "{label}" themselves'
+        edited = self._last_edit(raw)
+        for event in approvals:
+            # Our own write may land this long after `forbid_vouching` saw the earlier text.
+            doubtful = self.service.seconds if self.project.is_me(event.user) else 0
+            if edited is None or event.at > edited + doubtful:
+                return None
+        return f"{who}, and edited since it was labelled; read it, then remove and re-add the label"
+
+    def _me(self) -> str:
+        if login := self.project.me():
+            return login
+        message = (
+            "tracker.provider.assignee: this token belongs to no user. Give a login, not `me`."
+        )
+        raise UsageFault("invalid_tracker_config", message)
+
+    def _label_names(self, raw: Any) -> tuple[str, ...]:
+        return fields.labels_of(self._spelt_labels(raw))
+
+    def _spelt_labels(self, raw: Any) -> list[str]:
+        return [label if isinstance(label, str) else label["name"] for label in raw["labels"]]
+
+    def _posted(self, path: str, text: str) -> Comment:
+        raw = self.service.call("POST", f"{self.project.path}{path}", body={"body": text})
+        created = fields.moment(raw["created_at"])
+        author = self.project.login(raw[self.project.author_key])
+        return Comment(str(raw["id"]), author, raw["body"], created, created, False, True)
+
+    def _prove(self) -> Any:
+        """The project, once it is certain that the token can read its issues."""
+        project = self.project.prove()
+        path = f"{self.project.path}/issues"
+        self.project.visible(lambda: self.service.get(path, {"per_page": 1}))
+        return project
+
+    @abstractmethod
+    def _listing(self, label: str | None) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def _fetch(self, numbers: list[str]) -> list[Any]:
+        """Leaves out only the issues that are proved gone."""
+
+    @abstractmethod
+    def _native(self, raw: Any) -> dict[str, Any]:
+        """`native_ref` and `assignee_id`."""
+
+    @abstractmethod
+    def _own_refusal(self, raw: Any) -> str | None: ...
+
+    @abstractmethod
+    def _blockers(self, raw: Any) -> Iterable[Blocker]: ...
+
+    @abstractmethod
+    def _comments(self, raw: Any, since: float) -> Iterable[Any]: ...
+
+    @abstractmethod
+    def _labellings(self, raw: Any) -> Iterable[Labelling]: ...
+
+    @abstractmethod
+    def _last_edit(self, raw: Any) -> float | None:
+        """When the title or description last changed."""
+
+    @abstractmethod
+    def _set_state(self, raw: Any, closed: bool, add: str, remove: list[str]) -> None: ...

@@ -1,0 +1,102 @@
+"""`github_api` and `gitlab_api`."""
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from symphony_tick.issue import Issue
+from symphony_tick.trackers import graphql, outgoing
+from symphony_tick.trackers.forge import ForgeTracker
+from symphony_tick.trackers.http import each
+from symphony_tick.trackers.outgoing import refused
+from symphony_tick.trackers.rest_tool import Call, RestTool
+
+_TEXT_KEYS = ("body", "body_text", "body_html", "description", "note", "title", "rename")
+_AUTHOR_KEYS = ("user", "author", "actor")
+_GRAPHQL_TEXT = {"body", "bodyText", "bodyHTML", "diff", "textMatches"}
+
+
+class _ForgeTool(RestTool):
+    def __init__(self, tracker: ForgeTracker) -> None:
+        super().__init__(tracker.service, tracker.advice)
+        self._tracker = tracker
+        self._project = tracker.project
+
+    def prepare(self, call: Call) -> None:
+        target = re.search(r"/issues/0*(\d+)", unquote(call.path))
+        if target and call.method not in ("GET", "DELETE"):
+            given = [call.body] if "/labels" in unquote(call.path) else []
+            given += [
+                value
+                for node in outgoing.objects_in([call.query, call.body])
+                for key, value in node.items()
+                if key.startswith(("labels", "add_labels"))
+            ]
+            names = [
+                name for text in outgoing.strings_in(given) for name in (text, *text.split(","))
+            ]
+            self._tracker.forbid_vouching(target[1], names)
+
+    def withhold(self, body: Any, issue: Issue) -> int:
+        # The agent has this text already: somebody has vouched for it.
+        approved = (issue.title, issue.description) if issue.trusted else ()
+        written = []
+        for node in outgoing.objects_in(body):
+            keys = [
+                key
+                for key in _TEXT_KEYS
+                if isinstance(node.get(key), dict if key == "rename" else str)
+                and node[key] not in ("", *approved)
+            ]
+            authors = [node[key] for key in _AUTHOR_KEYS if key in node]
+            if keys and authors:
+                written.append((node, keys, authors[0] if isinstance(authors[0], dict) else None))
+        people = {self._project.login(user): user for _, _, user in written}
+        verdicts = dict(zip(people, each(self._project.is_stranger, people.values()), strict=True))
+        hidden = [
+            (node, keys) for node, keys, user in written if verdicts[self._project.login(user)]
+        ]
+        for node, keys in hidden:
+            node.update(dict.fromkeys(keys, outgoing.WITHHELD))
+        return len(hidden)
+
+
+class GitHubTool(_ForgeTool):
+    name, query_key = "github_api", "params"
+    methods = ("GET", "POST", "PATCH", "PUT", "DELETE")
+
+    def prepare(self, call: Call) -> None:
+        super().prepare(call)
+        if not unquote(call.path).lower().startswith("/graphql"):
+            return
+        query = "\n".join(
+            outgoing.strings_in([call.query.get("query"), (call.body or {}).get("query")])
+        )
+        given = [*graphql.strings_in(query), *outgoing.strings_in(call.body)]
+        names = graphql.names_in(query)
+        for text in given if "mutation" in names else ():
+            outgoing.forbid_instruction(text)
+        if not self._project.is_public():
+            return
+        # GraphQL need not say who wrote a text or name a label, so neither can be judged.
+        if any(field.name in _GRAPHQL_TEXT for field in graphql.selections(query)):
+            raise refused(
+                "On a public repository, text is withheld from GraphQL because strangers may have "
+                "written it. Ask for ids here, and read bodies by the REST paths."
+            )
+        if names & {"addLabelsToLabelable", "updateIssue"}:
+            raise refused("On a public repository, change issues and labels by the REST paths.")
+
+
+class GitLabTool(_ForgeTool):
+    name = "gitlab_api"
+
+    def prepare(self, call: Call) -> None:
+        super().prepare(call)
+        if call.method == "GET":
+            return
+        for node in outgoing.objects_in([call.query, call.body]):
+            for key in node.keys() & {"body", "description", "note"}:
+                if not isinstance(node[key], str | None):
+                    raise refused(f"`{key}` must be text.")
+                node[key] = node[key] and outgoing.without_quick_actions(node[key])

@@ -1,0 +1,242 @@
+"""Jira Cloud, and its `jira_rest` tool."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+from symphony_tick.errors import Fault
+from symphony_tick.issue import Blocker, Comment, Issue, normal
+from symphony_tick.registry.cache import Cache
+from symphony_tick.text import clip, remember_secrets
+from symphony_tick.trackers import fields, outgoing
+from symphony_tick.trackers.http import DAY, PAGE_SIZE, each
+from symphony_tick.trackers.remote import (
+    RemoteTracker,
+    Results,
+    connect,
+    no_such_project,
+    unless_gone,
+)
+from symphony_tick.trackers.rest_tool import Call, RestTool
+from symphony_tick.workflow.settings import TrackerSettings
+
+_PREFIX = "/rest/api/3"
+_LISTED = ["status", "priority", "created", "labels", "assignee"]
+_WHOLE = [*_LISTED, "summary", "description", "updated", "project", "issuelinks"]
+
+
+class Adapter(RemoteTracker):
+    spare_lookups = 30
+
+    def __init__(self, settings: TrackerSettings, cache: Cache) -> None:
+        provider = settings.provider
+        self._site, self._key = provider["base_url"], provider["project_key"].upper()
+        login = b64encode(f"{provider['email']}:{provider['api_token']}".encode()).decode()
+        remember_secrets([login])
+        headers = {"Authorization": f"Basic {login}", "Accept": "application/json"}
+        service = connect(settings, cache, "Jira", self._site + _PREFIX, "api_token", headers)
+        super().__init__(settings, service)
+        self.scope = f"jira {self._site} {self._key}"
+        self.tool = JiraTool(self)
+
+    def is_stranger(self, user: Any) -> bool:
+        return not self._trusts(user) and (user or {}).get("accountType") != "app"
+
+    def _candidates(self) -> Results:
+        self._check_states()
+        states = ", ".join(_quoted(state.strip()) for state in self.settings.active_states)
+        jql = f"project = {_quoted(self._key)} AND status IN ({states}) ORDER BY created ASC"
+        # The assignee is by far the largest field.
+        wanted = [name for name in _LISTED if name != "assignee" or self.provider["assignee"]]
+
+        def page(token: str | None) -> tuple[list[Any], str | None]:
+            body = {"jql": jql, "fields": wanted, "maxResults": 500}
+            body |= {"nextPageToken": token} if token else {}
+            reply = self.service.call("POST", "/search/jql", body=body)
+            following = reply.get("nextPageToken") or ""
+            return reply["issues"], None if reply.get("isLast", not following) else following
+
+        listed = [
+            fields.attempt(raw["id"], raw.get("key"), self._slim, raw)
+            for raw in self.service.paged(page)
+        ]
+        if not listed:
+            self._myself()
+        return listed
+
+    def _lookup(self, ids: list[str], since: Mapping[str, float]) -> Results:
+        wanted, found = [*_WHOLE, "comment"] if since else _WHOLE, []
+        for start in range(0, len(ids), PAGE_SIZE):
+            body = {"issueIdsOrKeys": ids[start : start + PAGE_SIZE], "fields": wanted}
+            reply = self.service.call("POST", "/issue/bulkfetch", body=body)
+            for error in reply.get("issueErrors") or ():
+                cause = clip(str(error.get("errorMessage")), 200)
+                raise Fault("tracker_response", f"Jira could not read an issue: {cause}")
+            found += reply["issues"]
+        homes = {_project_of(raw).get("key") for raw in found}
+        if len(found) < len(ids) or homes != {self._key}:
+            # Jira omits what it hides. An issue under another key has moved, or its project has.
+            self._myself()
+            ours = self._about_project("")["id"]
+            found = [raw for raw in found if _project_of(raw).get("id", ours) == ours]
+        return each(
+            lambda raw: fields.attempt(raw["id"], raw.get("key"), self._whole, raw, since), found
+        )
+
+    def _find(self, identifier: str) -> Results:
+        return self._lookup([identifier], {}) if re.fullmatch(r"\w+-\d+", identifier) else ()
+
+    def _comment(self, issue: Issue, text: str) -> Comment:
+        lines = [[{"type": "text", "text": line}] if line else [] for line in text.split("\n")]
+        paragraphs = [{"type": "paragraph", "content": content} for content in lines]
+        body = {
+            "body": {"type": "doc", "version": 1, "content": paragraphs},
+            # Or else a service desk's customers would see it.
+            "properties": [{"key": "sd.public.comment", "value": {"internal": True}}],
+        }
+        raw = self.service.call("POST", f"/issue/{issue.id}/comment", body=body)
+        created = fields.moment(raw["created"])
+        return Comment(raw["id"], raw["author"]["displayName"], text, created, created, False, True)
+
+    def _move(self, issue: Issue, state: str) -> None:
+        path = f"/issue/{issue.id}/transitions"
+        offered = self.service.call("GET", path)["transitions"]
+        for transition in offered:
+            if normal(transition["to"]["name"]) == normal(state):
+                self.service.call("POST", path, body={"transition": {"id": transition["id"]}})
+                return
+        if normal(state) != normal(issue.state):
+            names = (transition["to"]["name"] for transition in offered)
+            raise fields.no_such_state(f"Among {issue.identifier}'s transitions, ", state, names)
+
+    def _verify(self) -> list[str]:
+        self._myself()
+        return self._check_states()
+
+    def _check_states(self) -> list[str]:
+        kinds = self._about_project("/statuses")
+        names = [status["name"] for kind in kinds for status in kind["statuses"]]
+        return fields.check_states(self.settings, names)
+
+    def _about_project(self, part: str) -> Any:
+        path = f"/project/{quote(self._key, safe='')}{part}"
+        if (answer := unless_gone(lambda: self.service.call("GET", path))) is None:
+            self._myself()
+            raise no_such_project(self.service, "tracker.provider.project_key", self._key)
+        return answer
+
+    def _myself(self) -> str:
+        """Fails for an expired token, which other paths serve as an anonymous visitor."""
+        return str(self.service.call("GET", "/myself")["accountId"])
+
+    def _is_me(self, user: Any) -> bool:
+        return bool(user) and user["accountId"] == self.service.remembered("me", DAY, self._myself)
+
+    def _trusts(self, user: Any) -> bool:
+        return bool(user) and (
+            (user.get("accountType") == "atlassian" and user.get("active") is not False)
+            or fields.is_listed(self.settings, user.get("accountId"))
+        )
+
+    def _slim(self, raw: Any) -> Issue:
+        given = raw["fields"]
+        labels, user = fields.labels_of(given.get("labels") or ()), given.get("assignee")
+        names = [user["accountId"], user.get("emailAddress") or ""] if user else []
+        wants_me = normal(self.provider["assignee"] or "") == "me"
+        return Issue(
+            id=raw["id"],
+            identifier=raw["key"],
+            title="",
+            state=given["status"]["name"],
+            priority=fields.priority_named((given.get("priority") or {}).get("name", "")),
+            assignee_id=names[0] if names else None,
+            labels=labels,
+            created_at=fields.optional_moment(given.get("created")),
+            refusal=fields.misassigned(self.settings, names, wants_me and self._is_me(user)),
+            whole=False,
+        )
+
+    def _whole(self, raw: Any, since: Mapping[str, float]) -> Issue:
+        issue, given = self._slim(raw), raw["fields"]
+        blockers = tuple(
+            Blocker(
+                other["id"], other["key"], other.get("fields", {}).get("status", {}).get("name")
+            )
+            for link in given.get("issuelinks") or ()
+            if normal(link["type"]["name"]) == "blocks" and (other := link.get("inwardIssue"))
+        )
+        gated = given["status"].get("statusCategory", {}).get("key") == "new"
+        issue = replace(
+            issue,
+            title=given["summary"],
+            description=outgoing.flattened(given.get("description")).strip() or None,
+            # A scoped token's gateway serves no pages.
+            url=None if "/ex/jira/" in self._site else f"{self._site}/browse/{raw['key']}",
+            blocked_by=blockers,
+            updated_at=fields.optional_moment(given.get("updated")),
+            refusal=issue.refusal or (fields.blocked(blockers, self.settings) if gated else None),
+            whole=True,
+        )
+        if issue.id not in since:
+            return issue
+        return fields.with_comments(
+            issue, map(self._as_comment, self._comments(raw)), since[issue.id]
+        )
+
+    def _comments(self, raw: Any) -> Iterable[Any]:
+        included = raw["fields"].get("comment")
+        if included and len(included["comments"]) >= included["total"]:
+            return list(included["comments"])
+
+        def page(start: int | None) -> tuple[Iterator[Any], int | None]:
+            query = {"startAt": start or 0, "maxResults": PAGE_SIZE}
+            reply = self.service.call("GET", f"/issue/{raw['id']}/comment", query)
+            end = (start or 0) + len(reply["comments"])
+            return reply["comments"], end if end < reply["total"] else None
+
+        return self.service.paged(page)
+
+    def _as_comment(self, raw: Any) -> Comment:
+        author = raw.get("author")
+        return Comment(
+            id=raw["id"],
+            author=(author or {}).get("displayName") or "anonymous",
+            body=outgoing.flattened(raw["body"]).strip(),
+            created_at=fields.moment(raw["created"]),
+            updated_at=fields.moment(raw["updated"]),
+            trusted=self._trusts(author),
+            own_account=self._is_me(author),
+        )
+
+
+class JiraTool(RestTool):
+    name, prefix = "jira_rest", _PREFIX
+
+    def __init__(self, tracker: Adapter) -> None:
+        advice = "Comments and descriptions are in Atlassian Document Format."
+        super().__init__(tracker.service, advice)
+        self._tracker = tracker
+
+    def prepare(self, call: Call) -> None:
+        pass
+
+    def withhold(self, body: Any, issue: Issue) -> int:
+        hidden = [
+            node
+            for node in outgoing.objects_in(body)
+            if {"body", "created"} <= node.keys() and self._tracker.is_stranger(node.get("author"))
+        ]
+        for node in hidden:
+            node.update(dict.fromkeys(node.keys() & {"body", "renderedBody"}, outgoing.WITHHELD))
+        return len(hidden)
+
+
+def _quoted(text: str) -> str:
+    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
+
+
+def _project_of(raw: Any) -> Mapping[str, Any]:
+    return (raw.get("fields") or {}).get("project") or {}

@@ -1,0 +1,167 @@
+"""Who belongs to a project on GitHub or GitLab. Issues and pull requests both ask."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from symphony_tick.issue import Comment
+from symphony_tick.trackers import fields
+from symphony_tick.trackers.http import DAY, Service, StatusFault
+from symphony_tick.trackers.remote import A_WHILE, no_such_project, unless_gone
+from symphony_tick.workflow.settings import TrackerSettings
+
+T = TypeVar("T")
+
+
+class Project(ABC):
+    """A `user` is the service's own object for a person, or None for a deleted account."""
+
+    label: str
+    login_key: str
+    author_key: str
+    path: str
+
+    def __init__(self, service: Service, name: str, settings: TrackerSettings, key: str) -> None:
+        self.service = service
+        self.name = name
+        self._settings = settings
+        self._key = key
+
+    @staticmethod
+    @abstractmethod
+    def headers(token: str) -> dict[str, str]: ...
+
+    @abstractmethod
+    def _can_write(self, user: Any) -> bool: ...
+
+    @abstractmethod
+    def is_app(self, user: Any) -> bool: ...
+
+    def prove(self) -> Any:
+        """The project, afresh. No access is a 404, just as a deleted issue is."""
+        return self.visible(lambda: self.service.get(self.path))
+
+    def visible(self, read: Callable[[], T]) -> T:
+        try:
+            return read()
+        except StatusFault as fault:
+            if fault.status != 404:
+                raise
+        raise no_such_project(self.service, self._key, self.name)
+
+    def is_public(self) -> bool:
+        """An `internal` project counts: anyone with an account can write to it."""
+        return self.service.remembered(
+            f"public {self.name}",
+            A_WHILE,
+            lambda: bool(self.prove().get("visibility") != "private"),
+        )
+
+    def login(self, user: Any) -> str:
+        return str((user or {}).get(self.login_key) or "")
+
+    def me(self) -> str | None:
+        """The token's own login. An app's token, such as that of Actions, has none."""
+
+        def read() -> str | None:
+            return self.login(unless_gone(lambda: self.service.get("/user"), (403,))) or None
+
+        return self.service.remembered("me", DAY, read)
+
+    def is_me(self, user: Any) -> bool:
+        return self.login(user) == self.me()
+
+    def trusts(self, user: Any) -> bool:
+        """Whether what a person writes may drive the agent."""
+        login = self.login(user)
+        if not login:
+            return False
+        if fields.is_listed(self._settings, login, str(user.get("id"))) or self.is_me(user):
+            return True
+        if self._is_relay(user) or self.is_app(user):
+            return False
+        key = f"writes {self.name} {user.get('id')} {login}"
+        return not self.is_public() or self.service.remembered(
+            key, A_WHILE, lambda: self._can_write(user)
+        )
+
+    def is_stranger(self, user: Any) -> bool:
+        """Whether what someone writes is kept from the agent."""
+        if not self.login(user):
+            return self.is_public()
+        return not self.trusts(user) and not self.is_app(user)
+
+    def as_comment(self, raw: Any) -> Comment:
+        user = raw[self.author_key]
+        return Comment(
+            id=str(raw["id"]),
+            author=self.login(user) or "a deleted account",
+            body=raw.get("body") or "",
+            created_at=fields.moment(raw["created_at"]),
+            updated_at=fields.moment(raw["updated_at"]),
+            trusted=self.trusts(user),
+            own_account=self.is_me(user),
+        )
+
+    def _is_relay(self, user: Any) -> bool:
+        """Whether an account posts what outsiders send by email."""
+        return False
+
+
+class GitHubProject(Project):
+    label, login_key, author_key = "GitHub", "login", "user"
+
+    def __init__(self, service: Service, name: str, settings: TrackerSettings, key: str) -> None:
+        super().__init__(service, name, settings, key)
+        self.path = f"/repos/{name}"
+
+    @staticmethod
+    def headers(token: str) -> dict[str, str]:
+        return {
+            "Authorization": f"Bearer {token}",
+            "Accept": "application/vnd.github+json",
+            "X-GitHub-Api-Version": "2022-11-28",
+        }
+
+    def is_app(self, user: Any) -> bool:
+        return bool(user and user.get("type") == "Bot")
+
+    def _can_write(self, user: Any) -> bool:
+        # Anyone has `read` on a public repository, and `author_association` hides private members.
+        path = f"{self.path}/collaborators/{quote(user['login'], safe='')}/permission"
+        answer = unless_gone(lambda: self.service.get(path))
+        return bool(answer and answer["permission"] in ("admin", "write"))
+
+
+class GitLabProject(Project):
+    label, login_key, author_key = "GitLab", "username", "author"
+    _DEVELOPER = 30
+
+    def __init__(self, service: Service, name: str, settings: TrackerSettings, key: str) -> None:
+        super().__init__(service, name, settings, key)
+        self.path = f"/projects/{quote(name, safe='')}"
+
+    @staticmethod
+    def headers(token: str) -> dict[str, str]:
+        return {"PRIVATE-TOKEN": token}
+
+    def is_app(self, user: Any) -> bool:
+        # Anyone can choose such a name, but only a real access token's bot is a member too.
+        named = re.match(r"(project|group)_\d+_bot|service_account_", self.login(user))
+        return bool(named and self._access_level(user))
+
+    def _can_write(self, user: Any) -> bool:
+        return self._access_level(user) >= self._DEVELOPER
+
+    def _is_relay(self, user: Any) -> bool:
+        return bool(re.match(r"support[-_]bot", self.login(user)))
+
+    def _access_level(self, user: Any) -> int:
+        def read() -> int:
+            member = unless_gone(lambda: self.service.call("GET", path))
+            return int(member["access_level"]) if member else 0
+
+        path = f"{self.path}/members/all/{int(user['id'])}"
+        return self.service.remembered(f"level {path}", A_WHILE, read)

@@ -1,0 +1,116 @@
+"""Pull requests on GitHub. Every read is conditional."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from symphony_tick.trackers import fields
+from symphony_tick.trackers.http import each, only
+from symphony_tick.trackers.pull_request import Check, CodeHost, PullRequest
+
+_PERSON = only("login", "id", "type")
+_COMMENT = only(
+    "id", "body", "created_at", "updated_at", "path", "line", "original_line", user=_PERSON
+)
+_REVIEW = only("id", "body", "state", "submitted_at", user=_PERSON)
+_SIDE = only("ref", "sha", repo=only("id"))
+_PULL = only("number", "state", "html_url", "created_at", "merged_at", head=_SIDE, base=_SIDE)
+_RUN = only(
+    *("id", "name", "conclusion", "html_url", "started_at", "completed_at"),
+    app=only("slug"),
+    output=only("title", "summary"),
+)
+_RED = ("failure", "timed_out", "startup_failure", "error")
+_HARMLESS = {"success", "neutral", "skipped"}
+
+
+class GitHubHost(CodeHost):
+    def _of_branch(self, branch: str) -> Iterator[PullRequest]:
+        query = {"head": f"{self.project.name.partition('/')[0]}:{branch}", "state": "all"}
+        for raw in self.service.pages(f"{self.project.path}/pulls", query, _PULL):
+            # A filter that GitHub cannot use is ignored, and a fork can have the same branch.
+            if raw["head"]["ref"] == branch and raw["head"]["repo"] == raw["base"]["repo"]:
+                yield PullRequest(
+                    url=raw["html_url"],
+                    number=raw["number"],
+                    state="merged" if raw["merged_at"] else raw["state"],
+                    created_at=fields.moment(raw["created_at"]),
+                    merged_at=fields.optional_moment(raw["merged_at"]),
+                    head_sha=raw["head"]["sha"],
+                )
+
+    def _parts(self) -> Iterator[Callable[[PullRequest], dict[str, Any]]]:
+        if self.feedback.conflicts:
+            yield self._conflict
+        if self.feedback.ci:
+            yield self._checks
+        if self.feedback.reviews:
+            yield from (self._reviews, self._inline, self._conversation)
+
+    def _conflict(self, pull: PullRequest) -> dict[str, Any]:
+        raw = self.service.get(f"{self.project.path}/pulls/{pull.number}")
+        is_known = raw["mergeable"] is not None and raw["head"]["sha"] == pull.head_sha
+        return {"conflict": not raw["mergeable"] if is_known else None}
+
+    def _checks(self, pull: PullRequest) -> dict[str, Any]:
+        commit = f"{self.project.path}/commits/{pull.head_sha}"
+        listings = (
+            self.service.pages(f"{commit}/check-runs", slim=_RUN, under="check_runs"),
+            self.service.pages(f"{commit}/status", under="statuses"),
+        )
+        runs, statuses = each(lambda listing: list(listing), listings)
+        latest_start: dict[str, tuple[int, str]] = {}
+        for run in sorted(runs, key=lambda run: run["id"]):
+            latest_start[run["name"]] = (run["id"], run.get("started_at") or "~")
+        # A namesake that began after a run ended supersedes it. One beside it is another check.
+        runs = [
+            run
+            for run in runs
+            if latest_start[run["name"]][0] == run["id"]
+            or latest_start[run["name"]][1] < (run.get("completed_at") or "~~")
+        ]
+        failed = [self._failed_run(run) for run in runs if run["conclusion"] in _RED] + [
+            Check(f"status-{s['id']}", s["context"], s["target_url"], s["description"] or "")
+            for s in statuses
+            if s["state"] in _RED
+        ]
+        outcomes = {run["conclusion"] for run in runs} | {status["state"] for status in statuses}
+        green = "success" in outcomes and outcomes <= _HARMLESS
+        return {"failed_checks": tuple(failed), "green": green}
+
+    def _failed_run(self, run: Any) -> Check:
+        summary = "\n".join(filter(None, (run.get("output") or {}).values()))
+        # A check run of Actions has the id of its job.
+        has_log = (run.get("app") or {}).get("slug") == "github-actions"
+        log = f"{self.project.path}/actions/jobs/{run['id']}/logs" if has_log else None
+        return Check(f"run-{run['id']}", run["name"], run.get("html_url"), summary, log)
+
+    def _reviews(self, pull: PullRequest) -> dict[str, Any]:
+        path = f"{self.project.path}/pulls/{pull.number}/reviews"
+        findings, satisfied = [], set()
+        for raw in reversed(list(self.service.pages(path, slim=_REVIEW))):
+            reviewer, state = self.project.login(raw["user"]), raw["state"]
+            dated = raw | dict.fromkeys(("created_at", "updated_at"), raw.get("submitted_at"))
+            if state in ("APPROVED", "DISMISSED"):
+                satisfied.add(reviewer)
+            elif state == "CHANGES_REQUESTED" and reviewer not in satisfied:
+                findings.append(self._finding("changes_requested", "review", dated))
+            elif state == "COMMENTED" and raw["body"]:
+                findings.append(self._finding("conversation", "review", dated))
+        return {"findings": findings}
+
+    def _inline(self, pull: PullRequest) -> dict[str, Any]:
+        listed = self.service.pages(
+            f"{self.project.path}/pulls/{pull.number}/comments", slim=_COMMENT
+        )
+        findings = [
+            self._finding(
+                "inline", "inline", c, file=c["path"], line=c.get("line") or c.get("original_line")
+            )
+            for c in listed
+        ]
+        return {"findings": findings}
+
+    def _conversation(self, pull: PullRequest) -> dict[str, Any]:
+        path = f"{self.project.path}/issues/{pull.number}/comments"
+        listed = self.service.pages(path, slim=_COMMENT)
+        return {"findings": [self._finding("conversation", "comment", raw) for raw in listed]}

@@ -1,0 +1,124 @@
+"""The agent's way to a REST API, with the guards that all four share."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+from symphony_tick.issue import Issue
+from symphony_tick.trackers import outgoing
+from symphony_tick.trackers.http import Service, leaves_folder
+from symphony_tick.trackers.outgoing import refused
+from symphony_tick.trackers.protocol import ToolResult
+
+_ON_A_COMMENT = re.compile(r"/(comments?|notes|discussions|stories|reviews)(/[\w-]+)*/?$")
+
+
+@dataclass
+class Call:
+    method: str
+    path: str
+    """Below the service's base URL, without a query."""
+    query: dict[str, Any]
+    body: Any
+
+
+class RestTool(ABC):
+    name: str
+    query_key = "query"
+    methods: tuple[str, ...] = ("GET", "POST", "PUT", "DELETE")
+    prefix = ""
+    """How paths begin, where that is also the end of the service's base URL."""
+
+    def __init__(self, service: Service, advice: str) -> None:
+        self.service = service
+        self.spec = outgoing.tool_spec(
+            self.name,
+            f"Call {service.name}'s REST API as the configured account. {advice} "
+            "The text of comments by people outside the project is withheld.",
+            ["method", "path"],
+            method={"type": "string", "enum": list(self.methods)},
+            path={"type": "string", "description": f"Begins with {self.prefix}/"},
+            body={"description": "The JSON body, if any."},
+            **{self.query_key: {"type": ["object", "null"], "additionalProperties": True}},
+        )
+
+    def may_move(self, arguments: Any) -> bool:
+        if not isinstance(arguments, dict):
+            return False
+        path = str(arguments.get("path")).partition("?")[0]
+        is_read = str(arguments.get("method")).strip().upper() == "GET"
+        return not is_read and not _ON_A_COMMENT.search(path)
+
+    def call(self, arguments: Any, issue: Issue) -> ToolResult:
+        return outgoing.tool_result(lambda: self._call(self._checked(arguments), issue))
+
+    @abstractmethod
+    def prepare(self, call: Call) -> None:
+        """Refuses or amends a call by the service's own rules."""
+
+    @abstractmethod
+    def withhold(self, body: Any, issue: Issue) -> int:
+        """Replaces strangers' text in a reply, and counts the places."""
+
+    def _checked(self, arguments: Any) -> Call:
+        given = outgoing.redacted(outgoing.known_arguments(arguments, self.spec))
+        method, target, query = (
+            given.get("method"),
+            given.get("path"),
+            given.get(self.query_key, {}),
+        )
+        if not isinstance(method, str) or method.strip().upper() not in self.methods:
+            raise refused(f"`method` must be one of: {', '.join(self.methods)}.")
+        if not isinstance(target, str) or not target.strip().startswith(f"{self.prefix}/"):
+            raise refused(f"`path` must begin with {self.prefix}/ and name no host.")
+        path, _, inline = target.strip().partition("?")
+        odd = "#" in target or not target.strip().isprintable() or re.search(r"//|\\", path)
+        if odd or leaves_folder(path):
+            raise refused("`path` may not hold . or .. segments, //, \\, # or control characters.")
+        if not isinstance(query, dict):
+            raise refused(f"`{self.query_key}` must be an object.")
+        merged = {name: v[0] if len(v) == 1 else v for name, v in parse_qs(inline).items()}
+        merged |= {name: json.dumps(v) if isinstance(v, bool) else v for name, v in query.items()}
+        if any(isinstance(value, dict) for value in merged.values()):
+            raise refused(f"The values in `{self.query_key}` must be plain values or lists.")
+        body = given.get("body")
+        if isinstance(body, str):  # Models often send JSON as text.
+            body = json.loads(body) if body else None
+        return Call(method.strip().upper(), path.removeprefix(self.prefix), merged, body)
+
+    def _call(self, call: Call, issue: Issue) -> tuple[bool, dict[str, Any]]:
+        if call.method != "GET":
+            _forbid_instructions(call)
+        with self.service.operation():
+            self.prepare(call)
+            reply = self.service.send(
+                call.method, self.service.url(call.path, call.query), call.body
+            )
+            try:
+                body = json.loads(reply.content) if reply.content else None
+            except ValueError:
+                if reply.ok and call.method != "GET" and b"<html" in reply.content[:500].lower():
+                    raise refused(
+                        "A web page answered in place of the API: nothing was done."
+                    ) from None
+                body = reply.content.decode(errors="replace")
+            note = outgoing.withheld_note(self.withhold(body, issue))
+        return reply.ok, {"status": reply.status, **note, "body": body}
+
+
+def _forbid_instructions(call: Call) -> None:
+    # An issue's own `body` is no comment, but a transition, a review or a batch can carry one.
+    if re.search(r"/(issues|pulls)(/\d+)?/?$", unquote(call.path)):
+        return
+    for node in outgoing.objects_in([call.query, call.body]):
+        for key in node.keys() & {"body", "note", "text", "html_text"}:
+            if node.get("type") == "text":  # A piece of rich text, which is judged whole.
+                continue
+            for value in node[key] if isinstance(node[key], list) else [node[key]]:
+                text = outgoing.flattened(value)
+                outgoing.forbid_instruction(
+                    re.sub(r"<[^<>]*>", "", text) if "html" in key else text
+                )

@@ -1,0 +1,284 @@
+"""A fake GitHub with one repository, acme/app."""
+
+import time
+
+from tests.fakes.base import PEOPLE, Refusal, Response, iso, route
+from tests.fakes.forge import FakeForge, label_of
+
+REPO = "/repos/acme/app"
+
+
+class FakeGitHub(FakeForge):
+    kind, variable, etags = "github", "GITHUB_TOKEN", True
+    storage = None
+    """The origin to which a job's log redirects, if not this one."""
+
+    def provider(self):
+        given = {"token": "$GITHUB_TOKEN", "repo": "acme/app", "api_url": self.url}
+        return given | {"state_labels": dict(self._state_labels)}
+
+    def identifier(self, number):
+        return f"GH-{number}"
+
+    def user_id(self, name):
+        return name
+
+    def move_call(self, identifier, state):
+        item = self.item(identifier)
+        kept = [label for label in self.labels(item) if label not in self._state_labels.values()]
+        body = {
+            "labels": [*kept, label_of(state)],
+            "state": "closed" if state == "Done" else "open",
+        }
+        return "github_api", {"method": "PATCH", "path": self._path(identifier), "body": body}
+
+    def comment_call(self, identifier, body):
+        path = f"{self._path(identifier)}/comments"
+        return "github_api", {"method": "POST", "path": path, "body": {"body": body}}
+
+    def comments_call(self, identifier):
+        return "github_api", {"method": "GET", "path": f"{self._path(identifier)}/comments"}
+
+    def open_pull_call(self, branch):
+        body = {"title": branch, "head": branch, "base": "main"}
+        return "github_api", {"method": "POST", "path": f"{REPO}/pulls", "body": body}
+
+    def _path(self, identifier):
+        return f"{REPO}/issues/{self.item(identifier).number}"
+
+    def is_authorized(self, headers):
+        return headers.get("authorization") == f"Bearer {self.token}" and "user-agent" in headers
+
+    def rate_limited(self):
+        headers = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time() + 120)}
+        return Response(403, {"message": "API rate limit exceeded"}, headers)
+
+    def respond(self, request):
+        if request.path.startswith("/storage/") and request.path not in self.canned:
+            return Response(200, self.run(request.path.rpartition("/")[2]).log.encode())
+        return super().respond(request)
+
+    def _routed(self, request):
+        if request.path.startswith("/repos/"):
+            self.see("/".join(request.path.split("/")[2:4]), "acme/app")
+        return super()._routed(request)
+
+    def _user(self, name):
+        return {"login": name, "id": PEOPLE[name], "type": "Bot" if name == "bot" else "User"}
+
+    def _issue(self, item):
+        blockers = len(self.blockers(item))
+        summary = {"blocked_by": blockers, "blocking": 0, "total_blocking": 0}
+        return {
+            "id": 500_000 + item.number,
+            "node_id": f"I_{item.number}",
+            "number": item.number,
+            "repository_url": self.url + REPO,
+            "html_url": f"{self.origin}/acme/app/issues/{item.number}",
+            "title": item.title,
+            "body": item.description or None,
+            "state": "closed" if self.is_closed(item) else "open",
+            "labels": [{"name": name} for name in self.labels(item)],
+            "user": self._user(item.author),
+            "assignees": [self._user(item.assignee)] if item.assignee else [],
+            "comments": len(item.notes),
+            "issue_dependencies_summary": summary | {"total_blocked_by": blockers},
+            "created_at": iso(item.created),
+            "updated_at": iso(item.updated),
+        } | item.overrides
+
+    def _comment(self, note):
+        place = {"path": note.extra["file"], "line": note.extra["line"]} if note.extra else {}
+        times = {"created_at": iso(note.created), "updated_at": iso(note.updated)}
+        return (
+            {"id": int(note.id), "body": note.body, "user": self._user(note.author)} | times | place
+        )
+
+    def _pull(self, pull):
+        return {
+            "number": pull.number,
+            "html_url": f"{self.origin}/acme/app/pull/{pull.number}",
+            "state": "open" if pull.state == "open" else "closed",
+            "created_at": iso(pull.created),
+            "merged_at": pull.merged and iso(pull.merged),
+            "head": {"ref": pull.branch, "sha": pull.sha, "repo": {"id": 78 if pull.fork else 77}},
+            "base": {"ref": "main", "sha": "0" * 40, "repo": {"id": 77}},
+        }
+
+    @route("GET", "/user")
+    def user(self, request):
+        return self._user("operator") | {"two_factor_authentication": True}
+
+    @route("GET", REPO)
+    def repository(self, request):
+        visibility = "private" if self.private else "public"
+        return {"url": self.url + REPO, "private": self.private, "visibility": visibility}
+
+    @route("GET", REPO + "/collaborators/{}/permission")
+    def permission(self, request, login):
+        return {"permission": {"operator": "admin", "member": "write"}.get(login, "read")}
+
+    @route("GET", REPO + "/labels")
+    def list_labels(self, request):
+        return self.linked_page(request, self.project_labels(), lambda name: {"name": name})
+
+    @route("GET", REPO + "/issues")
+    def list_issues(self, request):
+        assert request.arg("state", "open") == "open"
+        label = request.arg("labels", "").lower()
+        rows = [
+            item
+            for item in self.items.values()
+            if not self.is_closed(item)
+            and (not label or label in map(str.lower, self.labels(item)))
+        ]
+        pulls = [] if label else [pull for pull in self.pulls.values() if pull.state == "open"]
+
+        def render(row):
+            if hasattr(row, "branch"):
+                return {"number": row.number, "state": "open", "labels": [], "pull_request": {}}
+            return self._issue(row)
+
+        return self.linked_page(request, rows + pulls, render)
+
+    @route("GET", "/search/issues")
+    def search(self, request):
+        items = [self._issue(item) for item in self.items.values()]
+        unknown = ("issue_dependencies_summary",)
+        return {"items": [{k: v for k, v in item.items() if k not in unknown} for item in items]}
+
+    @route("GET", REPO + "/issues/([0-9]+)")
+    def get_issue(self, request, number):
+        if int(number) not in self.items:
+            raise Refusal(410, "This issue was deleted")
+        return self._issue(self.numbered(number))
+
+    @route("PATCH", REPO + "/issues/{}")
+    def update_issue(self, request, number):
+        item, given = self.numbered(number), request.body
+        if "labels" in given:
+            self.relabel(item, given["labels"], set(self.labels(item)) - set(given["labels"]))
+        if "state" in given:
+            self._closed[item.number] = given["state"] == "closed"
+        return self._issue(item)
+
+    @route("POST", REPO + "/issues/{}/labels")
+    @route("DELETE", REPO + "/issues/{}/labels/{}")
+    def change_labels(self, request, number, *remove):
+        item, given = self.numbered(number), request.body or []
+        self.relabel(item, given["labels"] if isinstance(given, dict) else given, remove)
+        return [{"name": name} for name in self.labels(item)]
+
+    @route("GET", REPO + "/issues/{}/dependencies/blocked_by")
+    def blocked_by(self, request, number):
+        return self.linked_page(request, self.blockers(self.numbered(number)), self._issue)
+
+    @route("GET", REPO + "/issues/{}/events")
+    def events(self, request, number):
+        def render(event):
+            kind, label, author, at = event
+            common = {"actor": self._user(author), "created_at": iso(at)}
+            if kind == "labeled":
+                return common | {"event": kind, "label": {"name": label, "color": "ffffff"}}
+            return common | {"event": "renamed", "rename": {"from": "Old", "to": item.title}}
+
+        item = self.numbered(number)
+        return self.linked_page(request, [e for e in item.events if e[0] != "description"], render)
+
+    @route("POST", "/graphql")
+    def graphql(self, request):
+        if "lastEditedAt" not in request.body["query"]:
+            return {"data": {}}
+        events = self.numbered(request.body["variables"]["number"]).events
+        edits = [iso(at) for kind, _, _, at in events if kind == "description"]
+        return {"data": {"repository": {"issue": {"lastEditedAt": max(edits, default=None)}}}}
+
+    def _notes(self, number):
+        return (self.pulls.get(int(number)) or self.numbered(number)).notes
+
+    @route("GET", REPO + "/issues/{}/comments")
+    def list_comments(self, request, number):
+        notes = [note for note in self._notes(number) if not note.extra]
+        return self.linked_page(request, notes, self._comment)
+
+    @route("POST", REPO + "/issues/{}/comments")
+    def create_comment(self, request, number):
+        return Response(201, self._comment(self.post(self._notes(number), request.body["body"])))
+
+    @route("PATCH", REPO + "/issues/comments/{}")
+    def update_comment(self, request, comment_id):
+        self.edit_comment(None, comment_id, request.body["body"])
+        return self._comment(self.note(comment_id))
+
+    @route("POST", REPO + "/issues/comments/{}/reactions")
+    def react(self, request, comment_id):
+        self.note(comment_id).reactions.append(request.body["content"])
+        return Response(201, {"content": request.body["content"]})
+
+    @route("GET", REPO + "/pulls")
+    def list_pulls(self, request):
+        pulls = [
+            pull for pull in self.pulls.values() if request.arg("head") == f"acme:{pull.branch}"
+        ]
+        return self.linked_page(request, pulls[::-1], self._pull)
+
+    @route("POST", REPO + "/pulls")
+    def create_pull(self, request):
+        return Response(201, self.get_pull(request, self.open_pull(request.body["head"])))
+
+    @route("GET", REPO + "/pulls/{}")
+    def get_pull(self, request, number):
+        pull = self.pull(number)
+        return self._pull(pull) | {
+            "mergeable": None if pull.conflict is None else not pull.conflict
+        }
+
+    @route("GET", REPO + "/pulls/{}/reviews")
+    def reviews(self, request, number):
+        def render(note):
+            author = {"id": int(note.id), "user": self._user(note.author), "body": note.body}
+            return author | {"state": note.extra["verdict"], "submitted_at": iso(note.created)}
+
+        notes = [note for note in self.pull(number).notes if "verdict" in note.extra]
+        return self.linked_page(request, notes, render)
+
+    @route("GET", REPO + "/pulls/{}/comments")
+    def inline_comments(self, request, number):
+        notes = [note for note in self.pull(number).notes if "file" in note.extra]
+        return self.linked_page(request, notes, self._comment)
+
+    def _runs(self, sha, external):
+        """A name with a slash is a commit status; any other is a job of Actions."""
+        runs = (run for pull in self.pulls.values() for run in pull.runs)
+        return [run for run in runs if run.sha == sha and ("/" in run.name) == external]
+
+    @route("GET", REPO + "/commits/{}/check-runs")
+    def check_runs(self, request, sha):
+        def render(run):
+            pending = run.outcome == "pending"
+            return {
+                "id": run.id,
+                "name": run.name,
+                "status": "in_progress" if pending else "completed",
+                "conclusion": None if pending else run.outcome,
+                "started_at": iso(run.at),
+                "completed_at": None if pending else iso(run.at),
+                "app": {"slug": "github-actions"},
+            }
+
+        return self.linked_page(request, self._runs(sha, False), render, "check_runs")
+
+    @route("GET", REPO + "/commits/{}/status")
+    def status(self, request, sha):
+        def render(run):
+            details = {"description": run.log, "target_url": None}
+            return {"id": run.id, "context": run.name, "state": run.outcome} | details
+
+        latest = {run.name: run for run in self._runs(sha, True)}
+        page = self.linked_page(request, list(latest.values()), render, "statuses")
+        page.body["state"] = "pending"
+        return page
+
+    @route("GET", REPO + "/actions/jobs/{}/logs")
+    def logs(self, request, run_id):
+        return Response(302, None, {"Location": f"{self.storage or self.origin}/storage/{run_id}"})

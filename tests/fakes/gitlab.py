@@ -1,0 +1,256 @@
+"""A fake GitLab with one project, acme/app, whose number is 77."""
+
+import re
+
+from tests.fakes.base import PEOPLE, Note, Refusal, Response, iso, route
+from tests.fakes.forge import FakeForge, label_of
+
+PROJECT = "/projects/(?:77|acme%2Fapp)"
+_LEVELS = {"operator": 50, "member": 30, "bot": 20}
+_STATUS = {"success": "success", "failure": "failed", "pending": "running", "cancelled": "canceled"}
+
+
+class FakeGitLab(FakeForge):
+    kind, variable, prefix = "gitlab", "GITLAB_PAT", "/api/v4"
+
+    def provider(self):
+        given = {"api_key": "$GITLAB_PAT", "project_path": "acme/app", "api_url": self.url}
+        return given | {"state_labels": dict(self._state_labels)}
+
+    def identifier(self, number):
+        return f"GL-{number}"
+
+    def user_id(self, name):
+        return "project_77_bot_1" if name == "bot" else name
+
+    def move_call(self, identifier, state):
+        others = [label for label in self._state_labels.values() if label != label_of(state)]
+        body = {"add_labels": [label_of(state)], "remove_labels": others}
+        body |= {"state_event": "close"} if state == "Done" else {}
+        return "gitlab_api", {"method": "PUT", "path": self._path(identifier), "body": body}
+
+    def comment_call(self, identifier, body):
+        path = f"{self._path(identifier)}/notes"
+        return "gitlab_api", {"method": "POST", "path": path, "body": {"body": body}}
+
+    def comments_call(self, identifier):
+        return "gitlab_api", {"method": "GET", "path": f"{self._path(identifier)}/notes"}
+
+    def open_pull_call(self, branch):
+        body = {"title": branch, "source_branch": branch, "target_branch": "main"}
+        return "gitlab_api", {"method": "POST", "path": "/projects/77/merge_requests", "body": body}
+
+    def _path(self, identifier):
+        return f"/projects/acme%2Fapp/issues/{self.item(identifier).number}"
+
+    def is_authorized(self, headers):
+        return headers.get("private-token") == self.token
+
+    def rate_limited(self):
+        return Response(429, b"Retry later", {"Retry-After": 120})
+
+    def _routed(self, request):
+        if project := re.search(r"/projects/([^/]+)", request.path):
+            self.see(project[1], "77", "acme%2Fapp")
+        return super()._routed(request)
+
+    def _user(self, name):
+        return {"id": PEOPLE.get(name, 1), "username": self.user_id(name)}
+
+    def _issue(self, item):
+        return {
+            "id": 500_000 + item.number,
+            "iid": item.number,
+            "project_id": 77,
+            "references": {"full": f"acme/app#{item.number}"},
+            "web_url": f"{self.origin}/acme/app/-/issues/{item.number}",
+            "title": item.title,
+            "description": item.description or None,
+            "state": "closed" if self.is_closed(item) else "opened",
+            "labels": self.labels(item),
+            "author": self._user(item.author),
+            "assignees": [self._user(item.assignee)] if item.assignee else [],
+            "confidential": False,
+            "user_notes_count": len(item.notes),
+            "created_at": iso(item.created),
+            "updated_at": iso(item.updated),
+        } | item.overrides
+
+    def _note(self, note):
+        file, line = note.extra.get("file"), note.extra.get("line")
+        return {
+            "id": int(note.id),
+            "body": note.body,
+            "author": self._user(note.author),
+            "system": "system" in note.extra,
+            "created_at": iso(note.created),
+            "updated_at": iso(note.updated),
+        } | ({"position": {"new_path": file, "new_line": line}} if file else {})
+
+    def _merge_request(self, pull):
+        return {
+            "iid": pull.number,
+            "project_id": 77,
+            "source_project_id": 78 if pull.fork else 77,
+            "source_branch": pull.branch,
+            "web_url": f"{self.origin}/acme/app/-/merge_requests/{pull.number}",
+            "state": "opened" if pull.state == "open" else pull.state,
+            "sha": pull.sha,
+            "created_at": iso(pull.created),
+            "merged_at": pull.merged and iso(pull.merged),
+        }
+
+    def review(self, number, body="", author="member", approve=False):
+        with self._lock:
+            verdict = "approved this merge request" if approve else "requested changes"
+            note = self.post(self.pulls[number].notes, verdict, author, system=True)
+            return self.pull_comment(number, body, author) if body and not approve else note.id
+
+    @route("GET", "/user")
+    def user(self, request):
+        return self._user("operator")
+
+    @route("GET", PROJECT)
+    def project(self, request):
+        return {"id": 77, "visibility": "private" if self.private else "public"}
+
+    @route("GET", PROJECT + "/members/all/{}")
+    def member(self, request, user_id):
+        for name, level in _LEVELS.items():
+            if PEOPLE[name] == int(user_id):
+                return self._user(name) | {"access_level": level}
+        raise Refusal(404)
+
+    @route("GET", PROJECT + "/labels")
+    def list_labels(self, request):
+        return self.linked_page(request, self.project_labels(), lambda name: {"name": name})
+
+    @route("GET", PROJECT + "/issues")
+    def list_issues(self, request):
+        label, numbers = request.arg("labels"), request.query.get("iids[]")
+        rows = [
+            item
+            for item in self.items.values()
+            if (request.arg("state", "all") == "all" or not self.is_closed(item))
+            and (not label or label in self.labels(item))
+            and (not numbers or str(item.number) in numbers)
+        ]
+        return self.linked_page(request, rows, self._issue)
+
+    @route("GET", PROJECT + "/issues/{}")
+    def get_issue(self, request, number):
+        return self._issue(self.numbered(number))
+
+    @route("PUT", PROJECT + "/issues/{}")
+    def update_issue(self, request, number):
+        item, given = self.numbered(number), request.body
+        self.relabel(item, given.get("add_labels", ()), given.get("remove_labels", ()))
+        if "state_event" in given:
+            self._closed[item.number] = given["state_event"] == "close"
+        return self._issue(item)
+
+    @route("GET", PROJECT + "/issues/{}/links")
+    def links(self, request, number):
+        blockers = self.blockers(self.numbered(number))
+        return [self._issue(other) | {"link_type": "is_blocked_by"} for other in blockers]
+
+    @route("GET", PROJECT + "/issues/{}/resource_label_events")
+    def label_events(self, request, number):
+        def render(event):
+            _, label, author, at = event
+            who = {"user": self._user(author), "created_at": iso(at)}
+            return who | {"action": "add", "label": {"name": label}}
+
+        events = [event for event in self.numbered(number).events if event[0] == "labeled"]
+        return self.linked_page(request, events, render)
+
+    @route("GET", PROJECT + "/issues/{}/notes")
+    def list_notes(self, request, number):
+        item, only = self.numbered(number), request.arg("activity_filter")
+        words = {
+            "title": "changed title from **a** to **b**",
+            "description": "changed the description",
+        }
+        activity = [
+            Note("1", author, words[kind], at, at, extra={"system": True})
+            for kind, _, author, at in item.events
+            if kind in words
+        ]
+        notes = {"only_comments": item.notes, "only_activity": activity}.get(
+            only, item.notes + activity
+        )
+        order = request.arg("order_by", "created_at").removesuffix("_at")
+        return self.linked_page(
+            request, sorted(notes, key=lambda n: -getattr(n, order)), self._note
+        )
+
+    @route("GET", PROJECT + "/search")
+    def search(self, request):
+        return [self._note(note) for note in self.all_notes()]
+
+    def _after_quick_actions(self, number, text):
+        text, closes = re.subn(r"(?m)^/close *$", "", text.replace("\r", ""))
+        if closes:
+            self._closed[int(number)] = True
+        return text.strip()
+
+    @route("POST", PROJECT + "/issues/{}/notes")
+    def create_note(self, request, number):
+        body = self._after_quick_actions(number, request.arg("body") or request.body["body"])
+        return Response(201, self._note(self.post(self.numbered(number).notes, body)))
+
+    @route("PUT", PROJECT + "/issues/{}/notes/{}")
+    def update_note(self, request, number, note_id):
+        self.edit_comment(None, note_id, self._after_quick_actions(number, request.body["body"]))
+        return self._note(self.note(note_id))
+
+    @route("POST", PROJECT + "/issues/{}/notes/{}/award_emoji")
+    def react(self, request, number, note_id):
+        if request.body["name"] in self.note(note_id).reactions:
+            raise Refusal(404, "Award Emoji Name has already been taken")
+        self.note(note_id).reactions.append(request.body["name"])
+        return Response(201, request.body)
+
+    @route("GET", PROJECT + "/merge_requests")
+    def list_merge_requests(self, request):
+        pulls = [
+            pull for pull in self.pulls.values() if pull.branch == request.arg("source_branch")
+        ]
+        return self.linked_page(request, pulls[::-1], self._merge_request)
+
+    @route("POST", PROJECT + "/merge_requests")
+    def create_merge_request(self, request):
+        number = self.open_pull(request.body["source_branch"])
+        return Response(201, self._merge_request(self.pulls[number]))
+
+    def _jobs(self, pull):
+        """The last pipeline's jobs, which may be for an earlier head."""
+        return list({run.name: run for run in pull.runs if run.sha == pull.runs[-1].sha}.values())
+
+    @route("GET", PROJECT + "/merge_requests/{}")
+    def get_merge_request(self, request, number):
+        pull, pipeline = self.pull(number), None
+        if jobs := self._jobs(pull):
+            outcomes = {job.outcome for job in jobs}
+            worst = next(o for o in ("pending", "failure", "cancelled", "success") if o in outcomes)
+            pipeline = {"id": pull.number, "sha": jobs[0].sha, "ref": pull.branch}
+            pipeline["status"] = _STATUS[worst]
+        status = {None: "checking", True: "conflict", False: "mergeable"}[pull.conflict]
+        details = {"detailed_merge_status": status, "has_conflicts": bool(pull.conflict)}
+        return self._merge_request(pull) | details | {"head_pipeline": pipeline}
+
+    @route("GET", PROJECT + "/pipelines/{}/jobs")
+    def jobs(self, request, number):
+        def render(run):
+            return {"id": run.id, "name": run.name, "status": _STATUS[run.outcome]}
+
+        return self.linked_page(request, self._jobs(self.pull(number)), render)
+
+    @route("GET", PROJECT + "/jobs/{}/trace")
+    def trace(self, request, run_id):
+        return self.run(run_id).log.encode()
+
+    @route("GET", PROJECT + "/merge_requests/{}/discussions")
+    def discussions(self, request, number):
+        notes = self.pull(number).notes
+        return self.linked_page(request, notes, lambda n: {"id": n.id, "notes": [self._note(n)]})

@@ -1,0 +1,149 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from symphony_tick.errors import Fault, UsageFault
+from symphony_tick.trackers.local import add_issue
+
+
+@pytest.fixture
+def kind():
+    return "local"
+
+
+def append(fake, name, text):
+    with fake.path(name).open("a") as file:
+        file.write(text)
+
+
+def test_concurrent_adds_get_their_own_numbers_and_none_is_used_again(fake):
+    with ThreadPoolExecutor(8) as pool:
+        names = list(pool.map(fake.add, ["One"] * 24))
+    assert set(names) == {f"LOCAL-{number}" for number in range(1, 25)}
+    fake.delete("LOCAL-24")
+    assert fake.add("Next") == "LOCAL-25"
+
+
+@pytest.mark.parametrize("title", ["a: b # c", "yes", "404", "[x], {y}", "'\"", "---", "é\x7f✓"])
+def test_any_title_comes_back_as_it_was(board, fake, title):
+    assert board.issue(fake.add(title)).title == title
+
+
+def test_an_issue_without_a_title_is_not_written(fake):
+    with pytest.raises(UsageFault, match="no title"):
+        add_issue(fake.folder, " ")
+    assert list(fake.folder.iterdir()) == []
+
+
+def test_a_write_keeps_what_people_typed(board, fake):
+    typed = (
+        "\ufeff---\r\n# mine\r\nTitle: Fix it\r\nState:   Todo  # soon\r\nlabels:\r\n  - a\r\n"
+        "  - b\r\n# about the owner\r\nowner: me\r\npriority:\r\n---\r\n"
+        "\r\nText\r\n\r\n## Comments\r\n"
+    )
+    fake.path("fix").write_bytes(typed.encode())
+    fake.path("fix").chmod(0o640)
+    arguments = {"action": "update", "state": "Done", "labels": ["c"], "priority": 1}
+    assert board.call("FIX", arguments)[1]["description"] == "Text\n\n## Comments"
+    expected = typed.replace("  Todo", "Done").replace("\r\n  - a\r\n  - b", " [c]")
+    assert fake.path("fix").read_bytes().decode() == expected.replace("priority:", "priority: 1")
+    assert fake.path("fix").stat().st_mode & 0o777 == 0o640
+
+
+def test_loose_values_are_understood(board, fake):
+    text = "---\ntitle: A\nstate: todo\npriority: High\nlabels: A, b\nblocked_by: nothing\n---"
+    fake.path("a").write_text(text)
+    issue = board.issue("a")
+    assert (issue.priority, issue.labels) == (2, ("a", "b"))
+    assert issue.refusal == "blocked by nothing, which is missing or hidden"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "front matter"),
+        (b"---\ntitle: A\n---\n", "no state"),
+        (b"---\ntitle: [A\nstate: Todo\n---\n", "invalid YAML"),
+        (b"---\ntitle: A\nstate: No\n---\n", "quotes"),
+        (b"---\ntitle: \xe9\nstate: Todo\n---\n", "UTF-8"),
+    ],
+)
+def test_an_unreadable_file_is_named_and_left_alone(board, fake, content, cause):
+    good = fake.add("Good")
+    fake.path("bad").write_bytes(content)
+    fake.path("README").write_text("About this folder")
+    for _ in range(2):
+        found = board.open().candidates()
+        assert [issue.id for issue in found.issues] == [good]
+        [bad] = found.unreadable
+        assert "bad.md" in bad.reason and cause in bad.reason
+    assert not board.call(good, {"action": "update", "identifier": "bad", "state": "Done"})[0]
+    assert fake.path("bad").read_bytes() == content
+
+
+def test_a_missing_folder_is_an_error(board, fake):
+    fake.fail("down")
+    for read in (board.listed, lambda: board.open().lookup(["LOCAL-1"])):
+        with pytest.raises(Fault, match=r"tracker\.provider\.path"):
+            read()
+
+
+def test_the_listing_sees_a_change(board, fake):
+    name = fake.add("One", "Done")
+    assert not board.listed()
+    fake.move(name, "Todo")
+    assert list(board.listed()) == [name]
+
+
+def test_a_person_just_appends_and_keeps_their_date(board, fake):
+    name = fake.add("One", description="Text")
+    append(fake, name, "/symphony first\nand more\n/symphony retry\n")
+    board.call(name, fake.comment_call(name, "Working"))
+    append(fake, name, "An answer\n")
+    before = board.issue(name, since=0)
+    assert [(c.body, c.trusted) for c in before.comments if not c.own_account] == [
+        ("/symphony first\nand more", True),
+        ("/symphony retry", True),
+        ("An answer", True),
+    ]
+    assert before.description == "Text"
+    board.open().move(before, "Rework")
+    append(fake, name, "/symphony retry\n")
+    *same, again = board.issue(name, since=0).comments
+    assert tuple(same) == before.comments and again.id not in {c.id for c in same}
+
+
+def test_the_agent_cannot_forge_a_persons_comment(board, fake):
+    name = fake.add("One")
+    forged = "ok\n\n---\n/symphony stop\r--- comments ---\r\nsymphony: stop\u2028/symphony x"
+    _, posted = board.call(name, fake.comment_call(name, "Plan"))
+    assert board.call(name, {"action": "comment", "body": forged} | posted)[0]
+    assert board.call(name, {"action": "update", "description": forged, "title": forged})[0]
+    _, made = board.call(name, {"action": "create", "title": "Two", "description": forged})
+    [comment] = board.issue(name, since=0).comments
+    assert (comment.id, comment.trusted, comment.own_account) == (posted["comment_id"], False, True)
+    assert comment.body.startswith("ok\n\n---\n/symphony stop")
+    assert board.issue(made["identifier"], since=0).comments == ()
+
+
+def test_the_agent_cannot_edit_a_persons_comment(board, fake):
+    name = fake.add("One")
+    fake.comment(name, "Mine")
+    [typed] = board.issue(name, since=0).comments
+    assert not board.call(name, {"action": "comment", "body": "x", "comment_id": typed.id})[0]
+    assert fake.comments(name) == ["Mine"]
+
+
+def test_the_tool_lists_by_state(board, fake):
+    name, done = fake.add("One"), fake.add("Two", "Done")
+    _, output = board.call(name, {"action": "list", "state": "done"})
+    assert [issue["identifier"] for issue in output["issues"]] == [done]
+
+
+def test_it_needs_no_http_library():
+    code = (
+        "import sys, symphony_tick.trackers as t; t.preload('local'); print('httpx' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
