@@ -20,6 +20,8 @@ GROUPS = {
     "skipped": "Not started",
 }
 _EVENTS_READ = 8
+_HOLD = "hold"
+"""The code with which a tick reports a hold. The ledger tells of that better."""
 
 
 def board(snapshot: Snapshot) -> Row:
@@ -147,7 +149,7 @@ def _tick_health(snapshot: Snapshot) -> tuple[str, str]:
             f"No tick has come for {age}, so nothing starts or stops. Run `symphony-tick`, or"
             " keep ticks coming with `symphony-tick schedule install`."
         )
-    if ticks.errors:
+    if any(error.code != _HOLD for error in ticks.errors):
         since = span(now - (ticks.failing_since or ticks.last_at))
         return "failing", f"Ticks have been failing for {since}; the last was {age} ago."
     return "ok", f"Last tick {age} ago: {_result(ticks)}; {_next_tick(due, now)}."
@@ -196,7 +198,8 @@ def alerts(view: Row) -> list[tuple[str, str]]:
     found = []
     if ticks["health"] != "ok":
         found.append(("warn" if ticks["health"] == "never" else "bad", ticks["message"]))
-    found += [("bad", f"Tick error: {error['message']}") for error in ticks["errors"][:5]]
+    errors = [error for error in ticks["errors"] if error["code"] != _HOLD]
+    found += [("bad", f"Tick error: {error['message']}") for error in errors[:5]]
     if hold:
         found.append(("warn", f"On hold: {hold['reason'].rstrip('.')}. {hold['advice']}"))
     elif ticks["not_starting"]:

@@ -5,29 +5,18 @@ import re
 import select
 import shutil
 import subprocess
-import sys
 import tempfile
-import time
 from contextlib import closing, contextmanager
 
 import pytest
 
 from symphony_tick.registry.layout import Layout
+from tests.project import COMMAND
 
-COMMAND = [sys.executable, "-P", "-m", "symphony_tick"]
 HOSTILE = (
     "<img src=x onerror=alert(1)><script>alert(1)</script>[bold]#[fg=red]{{7*7}}"
     "\x1b]0;owned\x07\x1b[2J\x9b31m\u202e\ud800\r\n::error::forged\n##[error]" + "W" * 10_000
 )
-
-
-def eventually(look, seconds=60):
-    """The first true answer."""
-    give_up_at = time.monotonic() + seconds
-    while not (answer := look()):
-        assert time.monotonic() < give_up_at, "the condition never held"
-        time.sleep(0.05)
-    return answer
 
 
 class Viewer:

@@ -1,3 +1,4 @@
+import os
 import socket
 import time
 
@@ -7,6 +8,7 @@ from symphony_tick.registry.record import Status
 from symphony_tick.views import history
 from symphony_tick.views.dashboard import configured_port, listen
 from symphony_tick.views.snapshot import Snapshot
+from tests.project import wait_for
 from tests.views.registries import add, ordinary_day
 
 
@@ -51,6 +53,18 @@ def test_error_envelopes(layout, site):
     (layout.records / f"{record.key}.json").write_text('{"version": 99}')
     assert refusal(site.ask("/api/v1/A-1")) == (500, "newer_format")
     assert "newer symphony-tick" in site.ask("/").body
+
+
+def test_refresh_runs_one_tick_at_a_time(viewer, layout, site):
+    os.mkfifo(layout.workflow)  # The tick waits at this for as long as we like.
+    first = site.ask("/api/v1/refresh", "POST", Origin=site.url.rstrip("/"))
+    with layout.workflow.open("w"):
+        second = site.ask("/api/v1/refresh", "POST")
+        layout.workflow.unlink()
+    assert (first.status, first.body["queued"], first.body["coalesced"]) == (202, True, False)
+    assert (second.status, second.body["coalesced"]) == (202, True)
+    wait_for(lambda: site.ask("/api/v1/state").body["ticks"]["health"] == "failing")
+    assert "WORKFLOW.md" in viewer.text("status").splitlines()[1]
 
 
 def test_other_sites_are_refused(site):

@@ -1,5 +1,8 @@
 """The page in real Chromium."""
 
+import os
+import signal
+
 import pytest
 
 from symphony_tick.registry import events
@@ -7,7 +10,7 @@ from symphony_tick.registry.record import Status
 from symphony_tick.views.report import save_report
 from symphony_tick.workspace.git import Changes, FileChange
 from tests.views.browser import CHROMIUM, Browser
-from tests.views.conftest import HOSTILE, Site
+from tests.views.conftest import HOSTILE, Site, started
 from tests.views.registries import add, ordinary_day
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
@@ -66,3 +69,50 @@ def test_an_update_keeps_the_readers_place_and_a_lost_server_is_announced(browse
         assert browser.value("document.querySelector('.log').scrollTop") >= 300
         assert browser.value("document.getElementById('offline').hidden")
     browser.wait_for("!document.getElementById('offline').hidden")
+
+
+def test_the_page_follows_real_agents_from_the_button_to_the_hand_off(browser, project):
+    project.with_repository()
+    project.write_env_file(DEPLOY_TOKEN="not-for-any-view")
+    project.tracker.add("Fix the <b>basket</b> not-for-any-view")
+    project.tracker.add("Another")
+    project.play(
+        ["sh", "echo mended not-for-any-view >basket.txt"],
+        ["tokens", 4200],
+        ["command", "gate", "tested"],
+        project.hand_off("LOCAL-1"),
+        issue="LOCAL-1",
+    )
+    with started(["dashboard", "--port", "0"], project.folder, project.env) as next_line:
+        site = Site(next_line())
+        browser.open(site.url)
+        assert "No tick has run" in browser.text(".alerts")
+        browser.value("window.neverReloaded = true; document.getElementById('tick').click()")
+        for words in (
+            "Fix the <b>basket</b> [secret]",
+            "running make test",
+            "4.2k tokens",
+            "LOCAL-2",
+        ):
+            browser.wait_for_text("#running", words)
+        assert browser.value("document.querySelectorAll('#timeline rect.running').length") == 2
+        assert browser.value("document.querySelectorAll('#tokens .bars rect.running').length") == 1
+        assert browser.value("window.neverReloaded")
+
+        browser.value("document.querySelector('#running a[href$=\"LOCAL-1\"]').click()")
+        browser.wait_for_text("#changes", "+mended [secret]")
+        project.open("tested")
+        browser.wait_for_text("#about .badge", "handed off")
+        browser.wait_for_text("#checks", "passed")
+        browser.wait_for_text("#summary", "Done for now.")
+
+        os.kill(project.worker_pid("LOCAL-2"), signal.SIGKILL)
+        browser.open(site.url)
+        browser.wait_for_text("#retrying", "its worker died")
+        assert "LOCAL-1" in browser.text("#handed_off")
+    assert browser.complaints == []
+    for command in ("status", "status LOCAL-1", "logs", "report LOCAL-1"):
+        for extra in ([], ["--json"]):
+            assert "not-for-any-view" not in project.run(*command.split(), *extra).stdout
+    saved = project.layout.folder(project.record("LOCAL-1").key) / "final-report.txt"
+    assert "added     basket.txt" in project.wait_for(lambda: saved.exists() and saved.read_text())

@@ -145,7 +145,9 @@ def test_holds_and_pauses(layout):
     with ledger.editing(layout) as books:
         books.hold = Hold(HoldKind.USAGE_LIMIT, "the limit is used up", now, now + 900, False)
         books.host_holds["build1"] = Hold(HoldKind.OUTAGE, "no route", now, now + 900)
+    ticked(layout, errors=[Error("hold", "the limit is used up")])
     assert state(layout)["hold"]["kind"] == "usage_limit"
+    assert printed(layout)[0].startswith("On hold")
     assert "On hold: the limit is used up. Work goes on in 1" in "\n".join(printed(layout))
     assert "Host build1 is on hold: no route" in "\n".join(printed(layout))
     with ledger.editing(layout) as books:

@@ -8,7 +8,8 @@ import pytest
 from symphony_tick.registry import events, records
 from symphony_tick.registry.record import Status
 from symphony_tick.views.panes import ROLES
-from tests.views.conftest import COMMAND, HOSTILE, eventually
+from tests.project import COMMAND, wait_for
+from tests.views.conftest import HOSTILE
 from tests.views.registries import add, ticked
 
 
@@ -26,10 +27,7 @@ def screen_with(tmux, *parts, colours=False):
         screen = tmux("capture-pane", "-p", *["-e"] * colours)
         return all(re.search(part, screen, re.MULTILINE) for part in parts)
 
-    try:
-        eventually(look)
-    except AssertionError:
-        pytest.fail(f"{parts} never showed on:\n{screen}")
+    wait_for(look, explain=lambda: f"{parts} never showed on:\n{screen}")
     return screen
 
 
@@ -86,7 +84,7 @@ def test_view_keeps_its_headers_through_a_flood_and_a_resize(tmux, layout):
 
     tmux("detach-client", socket="default")
     screen_with(tmux, "exit 0")
-    eventually(lambda: not tmux("list-panes", "-a", socket="default", check=False))
+    wait_for(lambda: not tmux("list-panes", "-a", socket="default", check=False))
 
 
 def test_inside_tmux_view_opens_a_window(tmux, layout):
@@ -94,7 +92,7 @@ def test_inside_tmux_view_opens_a_window(tmux, layout):
     tmux("new-session", "-d", "sh", "-c", f"{shlex.join([*COMMAND, 'view', 'A-1'])}; read line")
     listing = ("list-panes", "-a", "-F", "#{window_name} #{@symphony_header}")
     expected = {f"A-1 {role.capitalize()}: not started" for role in ROLES}
-    eventually(lambda: expected < set(tmux(*listing).splitlines()))
+    wait_for(lambda: expected < set(tmux(*listing).splitlines()))
 
 
 def test_without_tmux_view_prints_four_commands_that_work(viewer, layout):
