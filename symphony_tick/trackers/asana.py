@@ -227,7 +227,7 @@ class Adapter(RemoteTracker):
 
 
 class AsanaTool(RestTool):
-    name = "asana_api"
+    name, comment_keys = "asana_api", ("text", "html_text")
 
     def __init__(self, tracker: Adapter) -> None:
         advice = (

@@ -75,7 +75,8 @@ def blocked(blockers: Iterable[Blocker], settings: TrackerSettings) -> str | Non
 
 def is_first_state(state: str, settings: TrackerSettings) -> bool:
     """Whether work is not yet begun, on a tracker whose states do not say so themselves."""
-    return normal(state) == normal(settings.active_states[0])
+    active = [normal(name) for name in settings.active_states]
+    return normal(state) == next((name for name in active if name in ("todo", "to do")), active[0])
 
 
 def misassigned(settings: TrackerSettings, assignees: Collection[str], me: bool) -> str | None:

@@ -55,7 +55,7 @@ class ForgeTracker(RemoteTracker):
         for raw in self._fetch([number]) if vouching else ():
             if vouching - set(self._label_names(raw)) and (doubt := self._doubt(raw)):
                 message = f"{self.initials}-{number} was not labelled, because it was {doubt}."
-                raise Fault("tracker_untrusted", message)
+                raise Fault("tracker_status", message)
 
     def _candidates(self) -> Results:
         wanted: list[str | None] = [None]

@@ -89,7 +89,7 @@ class GitHubTool(_ForgeTool):
 
 
 class GitLabTool(_ForgeTool):
-    name = "gitlab_api"
+    name, comment_keys = "gitlab_api", ("body", "note")
 
     def prepare(self, call: Call) -> None:
         super().prepare(call)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 _TOKEN = re.compile(
     r'"""(?:\\"""|.)*?(?:"""|\Z)|"(?:\\.|[^"\\])*"?|#[^\n\r]*|[$@]?\w+|[(){}:]', re.DOTALL
 )
+_BRACED_ESCAPE = re.compile(r"\\u\{0*([0-9a-fA-F]+)\}")
 
 
 class Selection(NamedTuple):
@@ -24,6 +25,10 @@ def _tokens(query: str) -> list[re.Match[str]]:
     return [token for token in _TOKEN.finditer(query) if token[0][0] != "#"]
 
 
+def _as_json_escape(match: re.Match[str]) -> str:
+    return f"\\u{match[1]:0>4}"
+
+
 def names_in(query: str) -> set[str]:
     return {token[0] for token in _tokens(query) if token[0].isidentifier()}
 
@@ -34,7 +39,7 @@ def strings_in(query: str) -> Iterator[str]:
             yield token[0][3:-3]
         elif token[0].startswith('"'):
             try:
-                yield json.loads(token[0], strict=False)
+                yield json.loads(_BRACED_ESCAPE.sub(_as_json_escape, token[0]), strict=False)
             except ValueError:
                 yield token[0][1:-1]
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -50,13 +49,12 @@ class LinearTool:
             raise refused("`query` must be a GraphQL document.")
         if not isinstance(variables, dict):
             raise refused("`variables` must be an object.")
-        if graphql.names_in(query) & {"commentCreate", "commentUpdate", "commentBody"}:
+        names = graphql.names_in(query)
+        if names & {"commentCreate", "commentUpdate", "commentBody"}:
+            if "bodyData" in names.union(*outgoing.objects_in(variables)):
+                raise refused("Write a comment as Markdown in `body`, not as `bodyData`.")
             for text in (*graphql.strings_in(query), *outgoing.strings_in(variables)):
                 outgoing.forbid_instruction(text)
-                with suppress(ValueError):  # Rich text can come as JSON in a string.
-                    outgoing.forbid_instruction(outgoing.flattened(json.loads(text)))
-            for rich_text in outgoing.objects_in(variables):
-                outgoing.forbid_instruction(outgoing.flattened(rich_text))
         query, text_keys = _asking_whose(query)
         with self._service.operation():
             body = {"query": query, "variables": variables}

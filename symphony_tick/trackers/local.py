@@ -119,8 +119,7 @@ class Adapter:
         return self.write_comment(issue, inert(text))
 
     def acknowledge(self, issue: Issue, comment: Comment) -> Comment | None:
-        # A write would collide with the editor in which the person is probably still typing.
-        return None
+        return self.write_comment(issue, "Received.")
 
     def move(self, issue: Issue, state: str) -> None:
         self.update(issue, {"state": state})

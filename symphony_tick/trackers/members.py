@@ -102,7 +102,8 @@ class Project(ABC):
             created_at=fields.moment(raw["created_at"]),
             updated_at=fields.moment(raw["updated_at"]),
             trusted=self.trusts(user),
-            own_account=self.is_me(user),
+            # An app's token cannot ask who it is, so any app may be us.
+            own_account=self.is_me(user) if self.me() else self.is_app(user),
         )
 
     def _is_relay(self, user: Any) -> bool:

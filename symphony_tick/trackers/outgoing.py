@@ -31,10 +31,9 @@ def without_quick_actions(text: str) -> str:
 
 
 def reads_as_instruction(text: str) -> bool:
-    # A service may undo Markdown's and HTML's escapes when it stores the text.
-    return instruction_in(html.unescape(text).replace("\\", "")) is not None or (
-        instruction_in(text) is not None
-    )
+    # A service may drop CRs and undo Markdown's and HTML's escapes when it stores the text.
+    stored = re.sub(r"[\\\r]", "", html.unescape(text))
+    return instruction_in(text) is not None or instruction_in(stored) is not None
 
 
 def forbid_instruction(text: str) -> None:
@@ -72,7 +71,7 @@ def strings_in(value: Any) -> Iterator[str]:
 
 
 def flattened(node: Any) -> str:
-    """The plain text of a rich-text tree, such as Jira's and Linear's."""
+    """The plain text of a tree in Atlassian Document Format."""
     if not isinstance(node, dict):
         return node if isinstance(node, str) else ""
     kind, attributes, children = node.get("type"), node.get("attrs") or {}, node.get("content")

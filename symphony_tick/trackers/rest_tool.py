@@ -29,6 +29,7 @@ class RestTool(ABC):
     name: str
     query_key = "query"
     methods: tuple[str, ...] = ("GET", "POST", "PUT", "DELETE")
+    comment_keys: tuple[str, ...] = ("body",)
     prefix = ""
     """How paths begin, where that is also the end of the service's base URL."""
 
@@ -91,7 +92,7 @@ class RestTool(ABC):
 
     def _call(self, call: Call, issue: Issue) -> tuple[bool, dict[str, Any]]:
         if call.method != "GET":
-            _forbid_instructions(call)
+            _forbid_instructions(call, self.comment_keys)
         with self.service.operation():
             self.prepare(call)
             reply = self.service.send(
@@ -109,14 +110,12 @@ class RestTool(ABC):
         return reply.ok, {"status": reply.status, **note, "body": body}
 
 
-def _forbid_instructions(call: Call) -> None:
+def _forbid_instructions(call: Call, keys: tuple[str, ...]) -> None:
     # An issue's own `body` is no comment, but a transition, a review or a batch can carry one.
     if re.search(r"/(issues|pulls)(/\d+)?/?$", unquote(call.path)):
         return
     for node in outgoing.objects_in([call.query, call.body]):
-        for key in node.keys() & {"body", "note", "text", "html_text"}:
-            if node.get("type") == "text":  # A piece of rich text, which is judged whole.
-                continue
+        for key in node.keys() & keys:
             for value in node[key] if isinstance(node[key], list) else [node[key]]:
                 text = outgoing.flattened(value)
                 outgoing.forbid_instruction(

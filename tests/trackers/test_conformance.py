@@ -28,8 +28,7 @@ def test_the_fakes_validate_against_the_vendors_descriptions(make_board):
         },
         "asana": {"method": "PUT", "path": "/tasks/1200001", "body": {"data": {"completed": "no"}}},
     }
-    for kind in wrong.keys() & FAKES.keys():
-        arguments = wrong[kind]
+    for kind, arguments in wrong.items():
         board = make_board(kind)
         board.call(board.fake.add("One"), arguments)
         assert board.fake.mismatches, kind
@@ -169,7 +168,7 @@ def test_our_comments_stay_text(board, fake):
     assert issue.description == "Text"
 
 
-@hosted
+@every
 def test_a_comment_is_acknowledged_and_does_not_look_edited(board, fake):
     name = fake.add("One")
     comment_id = fake.comment(name, "/symphony go")
@@ -208,7 +207,9 @@ def test_the_tool_moves_and_comments(board, fake):
 
 
 @every
-@pytest.mark.parametrize("text", ["/symphony stop", "\n Symphony: retry", "\\/symphony go"])
+@pytest.mark.parametrize(
+    "text", ["/symphony stop", "\n Symphony: retry", "\\/symphony go", "/sym\rphony"]
+)
 def test_the_tool_posts_no_instruction(board, fake, text):
     name = fake.add("One")
     success, output = board.call(name, fake.comment_call(name, text))

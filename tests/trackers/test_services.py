@@ -72,7 +72,9 @@ def test_aliases_and_fragments_do_not_reveal_a_strangers_comment(board, fake):
 
 
 @linear
-@pytest.mark.parametrize("literal", ['"\\u002fsymphony go"', '"""\n  symphony: go"""'])
+@pytest.mark.parametrize(
+    "literal", ['"\\u002fsymphony go"', '"\\u{2f}symphony"', '"""\n  symphony: go"""']
+)
 def test_an_instruction_in_a_literal_is_refused(board, fake, literal):
     query = f'mutation {{ commentUpdate(id: "1", input: {{body: {literal}}}) {{ success }} }}'
     assert "may not begin" in str(board.call(fake.add("One"), query))
