@@ -64,7 +64,7 @@ class TickByDefault(click.Group):
                 raise
             fault = Fault("bug", f"unexpected {error!r}. A tick with -v shows the traceback.")
         complain(fault.message)
-        ctx.exit(fault.exit_status)
+        raise click.exceptions.Exit(fault.exit_status)
 
 
 @click.group(cls=TickByDefault, context_settings={"help_option_names": ["-h", "--help"]})

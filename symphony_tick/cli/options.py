@@ -1,6 +1,7 @@
 """The options that say which workflow, and so which state, a command is about."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,25 @@ from symphony_tick.shard import parse_shard
 PATH = click.Path(path_type=Path)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]  # Generic only in the newest click.
+    """A time such as 90s, 50m or 1h30m, in seconds."""
+
+    name = "time"
+
+    def __init__(self, least: int, most: int) -> None:
+        self._least, self._most = least, most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = re.fullmatch(
+            r"(?:(\d{1,6})h)?(?:(\d{1,6})m)?(?:(\d{1,6})s)?", "".join(value.lower().split())
+        )
+        hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0)
+        total = (hours * 60 + minutes) * 60 + seconds
+        if not self._least <= total <= self._most:
+            self.fail(f"expected a time from {self._least}s to {self._most // 3600}h, such as 5m.")
+        return total
 
 
 def with_layout(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,13 +1,12 @@
 """`schedule`: having something call the tick."""
 
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from symphony_tick.cli.options import with_layout
+from symphony_tick.cli.options import Duration, with_layout
 from symphony_tick.cli.output import say
 from symphony_tick.errors import UsageFault
 from symphony_tick.registry.layout import Layout
@@ -22,23 +21,13 @@ _with_kind = click.option(
 )
 
 
-def _seconds(_context: click.Context, _option: click.Parameter, given: str | None) -> int | None:
-    if given is None:
-        return None
-    match = re.fullmatch(r"([0-9]{1,6})\s*([smh])", given.strip().lower())
-    seconds = int(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2]] if match else 0
-    if not 10 <= seconds <= 86400:
-        raise click.BadParameter("expected a time from 10s to 24h, such as 5m.")
-    return seconds
-
-
 def _with_shape(command: Callable[..., Any]) -> Callable[..., Any]:
     options = [
         _with_kind,
         click.option(
             "--every",
             metavar="TIME",
-            callback=_seconds,
+            type=Duration(10, 86400),
             help="[default: 1m; 30m on Actions; 5m on Kubernetes]",
         ),
         click.option(

@@ -31,6 +31,7 @@ class Connection:
         self._decoder = Decoder()
         self._outgoing = bytearray()
         self._replies: dict[int, Message | None] = {}
+        self._held_back: list[Message] = []
         self._last_id = 0
         self._streaming = False
 
@@ -63,6 +64,10 @@ class Connection:
 
     def pump(self, timeout_s: float) -> None:
         """Waits once for something to happen, and deals with it."""
+        if self._held_back:
+            batch, self._held_back = Batch(self._held_back), []
+            self._deliver(batch)
+            return
         if self._streaming:
             time.sleep(_GATHER_S)
             self._streaming = False
@@ -94,8 +99,17 @@ class Connection:
             raise Closed
         batch = self._decoder.feed(data)
         self._streaming = batch.deltas > 0 and not batch.messages and len(data) < 1 << 15
-        for message in batch.messages:
+        self._deliver(batch)
+
+    def _deliver(self, batch: Batch) -> None:
+        """Stops at an awaited reply, so that its caller learns things in the order they happened."""
+        for index, message in enumerate(batch.messages):
             if "method" not in message and message.get("id") in tuple(self._replies):
                 self._replies[message["id"]] = message
+                batch.messages, self._held_back = (
+                    batch.messages[:index],
+                    batch.messages[index + 1 :],
+                )
+                break
         batch.messages = [message for message in batch.messages if "method" in message]
         self._listen(batch)

@@ -87,7 +87,7 @@ def turn_params(codex: CodexSettings, *, read_only: bool = False) -> dict[str, A
 
 def _profile(codex: CodexSettings, paths: Paths, mode: str) -> dict[str, Any]:
     policy = turn_policy(codex)
-    filesystem = {}
+    filesystem: dict[str, str] = {}
     if mode == WORKSPACE_WRITE:
         filesystem |= dict.fromkeys(paths.writable, "write")
         for option, place in (

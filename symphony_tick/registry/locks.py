@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from symphony_tick.registry.files import make_private_folder
@@ -12,21 +13,21 @@ from symphony_tick.registry.layout import Layout
 def take(path: Path, patience_s: float = 0.1) -> int | None:
     """A descriptor that holds the lock until every copy of it is closed, or None.
 
-    Never unlock it and never delete the file: the first frees a child's copy too, and the second
-    lets in a second holder. An onlooker holds it for a moment, so a few tries are needed.
+    Never unlock it, which would free a child's copy too. Only a holder may delete the file. An
+    onlooker holds the lock for a moment, so a few tries are needed.
     """
     make_private_folder(path.parent)
-    lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     give_up_at = time.monotonic() + patience_s
     while True:
-        try:
+        lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return lock
-        except BlockingIOError:
-            if time.monotonic() >= give_up_at:
-                os.close(lock)
-                return None
-            time.sleep(0.005)
+            if is_still_at(lock, path):
+                return lock
+        os.close(lock)
+        if time.monotonic() >= give_up_at:
+            return None
+        time.sleep(0.005)
 
 
 def share(path: Path) -> int:
@@ -50,7 +51,7 @@ def is_held(path: Path) -> bool:
 
 
 def is_still_at(lock: int, path: Path) -> bool:
-    """False once a person has deleted the lock's file."""
+    """False once the lock's file has been deleted."""
     try:
         return os.path.samestat(os.fstat(lock), path.stat())
     except FileNotFoundError:

@@ -201,6 +201,8 @@ class Record:
     """The latest messages dealt with, so that none counts twice after a crash."""
     asked_at: float | None = None
     """When the open question was posted, by the tracker's clock."""
+    unposted: str | None = None
+    """A comment that the issue is owed, until the tracker has taken it."""
     own_comments: list[str] = field(default_factory=list)
     feedback_rounds: int = 0
     version: int = VERSION

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from symphony_tick.errors import UsageFault
 from symphony_tick.issue import normal
-from symphony_tick.registry import lines, stored
+from symphony_tick.registry import ledger, lines, stored
 from symphony_tick.registry.files import names_in, write_json
 from symphony_tick.registry.layout import Layout, safe_name
 from symphony_tick.registry.record import Record, Run, Status
@@ -77,6 +77,14 @@ def set_aside(path: Path) -> Path:
 
 def add_run(layout: Layout, key: str, run: Run) -> None:
     lines.append(layout.folder(key) / "runs.jsonl", json.dumps(run, default=vars), 200_000)
+
+
+def book_run(layout: Layout, before: Record, after: Record) -> None:
+    """Enters a run that has ended between these two versions of a record."""
+    if before.run and before.run.ended_at is None and after.run:
+        add_run(layout, after.key, after.run)
+        with ledger.editing(layout) as shared:
+            shared.seconds_running += after.seconds_running - before.seconds_running
 
 
 def past_runs(layout: Layout, key: str) -> list[Run]:

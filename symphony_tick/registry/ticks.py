@@ -26,8 +26,9 @@ class Ticks:
     errors: list[Error] = field(default_factory=list)
     """The last tick's."""
     failing_since: float | None = None
+    reported: str = ""
     reported_at: float | None = None
-    """When a scheduled tick last printed these errors."""
+    """What a scheduled tick last complained of, as a digest, and when."""
     not_starting: str | None = None
     """Why the last tick could start nothing, whatever the backlog held."""
     slots: int = 0

@@ -45,6 +45,19 @@ def unwanted(
     return outcome
 
 
+def overruled(
+    outcome: Outcome, issue: Issue | None, record: Record, tracker: TrackerSettings
+) -> Outcome:
+    """A run's outcome, in the light of where the issue stands after it."""
+    verdict = unwanted(issue, record, (), tracker)
+    if verdict is None:
+        # It was reopened or moved back, so it goes on and keeps its workspace.
+        was_let_go = outcome.ending in (Ending.CLOSED, Ending.HANDED_OFF)
+        return replace(outcome, ending=Ending.HELD) if was_let_go else outcome
+    waits_for_a_person = outcome.ending in (Ending.QUESTION, Ending.STOPPED)
+    return outcome if waits_for_a_person and verdict.ending is not Ending.CLOSED else verdict
+
+
 def reason_to_stop(
     issue: Issue | None, record: Record, tracker: TrackerSettings, now: float
 ) -> Outcome | None:

@@ -180,3 +180,9 @@ def after_controls(record: Record, messages: Sequence[Message]) -> Record:
         ):
             record = replace(record, status=Status.STOPPED, reason=message.text, until=None)
     return with_handled(record, [message.id for message in controls]) if controls else record
+
+
+def finished(record: Record, messages: Sequence[Message]) -> Record:
+    """With the workspace gone, an issue that is reopened begins afresh, on any host and route."""
+    record = with_handled(record, [message.id for message in messages])
+    return replace(record, workspace=None, host=None, made_for=None, base=None, checkout=None)

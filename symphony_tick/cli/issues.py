@@ -1,0 +1,86 @@
+"""Commands that go to the tracker about one issue."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from symphony_tick.cli.options import with_layout
+from symphony_tick.cli.output import say
+from symphony_tick.errors import UsageFault
+from symphony_tick.registry.layout import Layout
+
+if TYPE_CHECKING:
+    from symphony_tick.issue import Issue
+    from symphony_tick.workflow.settings import Settings
+
+
+@click.command()
+@click.argument("identifier", metavar="ISSUE")
+@click.option("--attempt", type=click.IntRange(min=1), help="Render it as for this retry.")
+@with_layout
+def prompt(layout: Layout, identifier: str, attempt: int | None) -> None:
+    """Print the prompt that an issue would get."""
+    from symphony_tick.registry import records
+    from symphony_tick.registry.record import new_record
+    from symphony_tick.rules.eligibility import settings_for
+    from symphony_tick.text import printable, redact
+    from symphony_tick.workflow.prompt import render_prompt
+
+    settings, scope, issue = find_issue(layout, identifier)
+    record = records.find(layout, issue.identifier) or new_record(scope, issue)
+    text = redact(render_prompt(settings_for(settings, record, issue)[0].prompt, issue, attempt))
+    for line in text.replace("\r\n", "\n").split("\n"):
+        click.echo("\t".join(map(printable, line.split("\t"))))
+
+
+@click.command()
+@click.argument("title")
+@click.option("-d", "--description", default="", help="The issue's text; - reads it from stdin.")
+@click.option("--state", help="[default: the first active state]")
+@click.option("-p", "--priority", type=click.IntRange(1, 4), help="1 is the most urgent.")
+@click.option("-l", "--label", "labels", multiple=True, help="May be repeated.")
+@click.option("--blocked-by", multiple=True, metavar="ISSUE", help="May be repeated.")
+@with_layout
+def add(
+    layout: Layout,
+    title: str,
+    description: str,
+    state: str | None,
+    priority: int | None,
+    labels: tuple[str, ...],
+    blocked_by: tuple[str, ...],
+) -> None:
+    """Add an issue to the local tracker, and print its identifier."""
+    from symphony_tick.trackers.local import add_issue
+    from symphony_tick.workflow.load import load_workflow
+
+    tracker = load_workflow(layout.workflow, layout.env_file).settings.tracker
+    if tracker.kind != "local":
+        raise UsageFault(
+            "usage", f"`add` needs tracker.kind: local. Create the issue in {tracker.kind}."
+        )
+    issue = add_issue(
+        Path(tracker.provider["path"]),
+        title,
+        description=sys.stdin.read() if description == "-" else description,
+        state=state or tracker.active_states[0],
+        priority=priority,
+        labels=labels,
+        blocked_by=blocked_by,
+    )
+    say(issue.identifier)
+
+
+def find_issue(layout: Layout, identifier: str) -> tuple["Settings", str, "Issue"]:
+    """The workflow's settings, the tracker's scope, and the issue as the tracker has it now."""
+    from symphony_tick.registry.cache import Cache
+    from symphony_tick.trackers import open_tracker
+    from symphony_tick.workflow.load import load_workflow
+
+    settings = load_workflow(layout.workflow, layout.env_file).settings
+    tracker = open_tracker(settings.tracker, Cache(layout.cache, read_only=True))
+    if not (issue := tracker.find(identifier)):
+        raise UsageFault("issue_not_found", f"There is no issue {identifier} in {tracker.scope}.")
+    return settings, tracker.scope, issue

@@ -1,0 +1,151 @@
+"""The tick itself."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from symphony_tick.cli.options import PATH, Duration, as_json, with_layout
+from symphony_tick.cli.output import complain, say, say_json
+from symphony_tick.errors import UsageFault
+from symphony_tick.registry.layout import Layout
+
+if TYPE_CHECKING:
+    from symphony_tick.tick.result import Result
+
+_MOST_SKIPS_SHOWN = 30
+
+
+@click.command()
+@click.argument("path", metavar="[WORKFLOW]", type=PATH, required=False)
+@click.option("--dry-run", is_flag=True, help="Show the plan, and write nothing at all.")
+@as_json
+@click.option("-v", "--verbose", is_flag=True, help="Print even when piped, and show tracebacks.")
+@click.option("--wait", is_flag=True, help="Keep ticking until nothing is running or due soon.")
+@click.option(
+    "--deadline",
+    type=Duration(1, 7 * 86400),
+    help="With --wait: stop the agents by then, resumably.",
+)
+@click.option("--scheduled", is_flag=True, help="Print a lasting fault only about once an hour.")
+@click.option("--follow-up", is_flag=True, help="Do not count as a sign of a live schedule.")
+@with_layout
+def tick(
+    layout: Layout,
+    dry_run: bool,
+    as_json: bool,
+    verbose: bool,
+    wait: bool,
+    deadline: int | None,
+    scheduled: bool,
+    follow_up: bool,
+) -> None:
+    """Run one tick. This is the default command.
+
+    \b
+    Examples:
+      symphony-tick --dry-run
+      symphony-tick ~/app/WORKFLOW.md --wait --deadline 50m
+    """
+    if (deadline and not wait) or (dry_run and wait):
+        raise UsageFault("usage", "--deadline goes with --wait, and --dry-run goes with neither.")
+    _refuse_misspelt_command(layout.workflow)
+    talks = not as_json and (verbose or dry_run or sys.stdout.isatty())
+    if wait:
+        result = _wait(layout, deadline, talks)
+    else:
+        result = _reporting_faults(layout, dry_run, follow_up)
+        if talks:
+            _show(result, everything=verbose or dry_run)
+        if not (scheduled and result.was_reported):
+            _complain(result)
+    if as_json:
+        say_json(result.as_json())
+    sys.exit(result.exit_status)
+
+
+def _reporting_faults(layout: Layout, dry_run: bool, follow_up: bool) -> "Result":
+    """Even a tick that cannot begin has a result, so that `--json` always prints one."""
+    from symphony_tick.errors import Fault, as_fault
+    from symphony_tick.tick import run
+    from symphony_tick.tick.result import Result
+
+    try:
+        return (
+            run.dry_run(layout) if dry_run else run.tick(layout, run.Mode(is_outside=not follow_up))
+        )
+    except (Fault, OSError) as error:
+        return Result(dry_run, faults=[as_fault(error)])
+
+
+def _wait(layout: Layout, deadline_s: float | None, talks: bool) -> "Result":
+    from symphony_tick.tick.wait import wait
+
+    actions, running = [], [""]
+
+    def show(result: "Result") -> None:
+        actions.extend(result.actions)
+        names = sorted({record.issue.identifier for record in result.busy})
+        if talks:
+            _show_actions(result)
+            if names and names != running:
+                say(f"{'waiting':<8} for {', '.join(names)}")
+        if not result.was_reported or running == [""]:
+            _complain(result)
+        running[:] = names
+
+    last = wait(layout, deadline_s, show)
+    last.actions = actions
+    if talks:
+        say("Nothing is running any more. `symphony-tick status` shows where each issue stands.")
+    return last
+
+
+def _show(result: "Result", *, everything: bool) -> None:
+    if result.overlapped:
+        say("Another tick is running, and will tick once more.")
+        return
+    _show_actions(result)
+    shown = result.skipped if everything else result.skipped[:_MOST_SKIPS_SHOWN]
+    for skip in shown:
+        say(f"{'skip':<8} {skip.issue}: {skip.reason}")
+    if len(shown) < len(result.skipped):
+        say(f"{'skip':<8} {len(result.skipped) - len(shown)} more; -v shows them all")
+    for note in result.notes:
+        say(f"{'note':<8} {note}")
+    if not (result.actions or result.skipped or result.faults):
+        say(f"Nothing to do: {result.not_starting or 'no issue is in an active state'}.")
+    if result.dry_run:
+        say("This was a dry run: nothing was changed.")
+
+
+def _show_actions(result: "Result") -> None:
+    for action in result.actions:
+        say(f"{action.do.value:<8} {action.record.issue.identifier}: {action.reason}")
+
+
+def _complain(result: "Result") -> None:
+    for message in (
+        *(fault.message for fault in result.faults),
+        *result.warnings[:_MOST_SKIPS_SHOWN],
+    ):
+        complain(message)
+
+
+def _refuse_misspelt_command(workflow: Path) -> None:
+    """Any unknown first word is taken for a path."""
+    if not workflow.suffix and not workflow.exists():
+        from difflib import get_close_matches
+
+        from symphony_tick.cli.group import COMMANDS
+
+        nearest = get_close_matches(workflow.name, COMMANDS, 1)
+        hint = (
+            f"Did you mean `symphony-tick {nearest[0]}`?"
+            if nearest
+            else "See `symphony-tick --help`."
+        )
+        raise UsageFault(
+            "missing_workflow_file", f"{workflow.name} is neither a command nor a file. {hint}"
+        )

@@ -1,0 +1,236 @@
+"""Reading the registry and the tracker, as little of it as the plan needs. Writes no record."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from symphony_tick.errors import Fault
+from symphony_tick.issue import Issue
+from symphony_tick.registry import inbox, ledger, locks, records, ticks
+from symphony_tick.registry.files import names_in, write_json
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.record import (
+    UNTIL_A_PERSON_ACTS,
+    Record,
+    Status,
+    new_record,
+    record_key,
+)
+from symphony_tick.registry.stored import Damaged, TooNew
+from symphony_tick.registry.ticks import Ticks, Watch
+from symphony_tick.tick.actions import Plan
+from symphony_tick.tick.comments import read_comments
+from symphony_tick.tick.plan import is_due, make_plan
+from symphony_tick.tick.slots import Slots
+from symphony_tick.tick.tidy import KEEP_FINISHED_S
+from symphony_tick.tick.world import Tracked, World
+from symphony_tick.trackers.protocol import Found, Tracker
+from symphony_tick.workflow.load import Workflow
+from symphony_tick.workspace import liveness
+
+_FOLDERS_MATCHED_PER_TICK = 5
+_MOST_LOOKED_AHEAD = 100
+
+
+class Observer:
+    def __init__(
+        self, layout: Layout, workflow: Workflow, tracker: Tracker, memory: Ticks, now: float
+    ) -> None:
+        """Moves `memory`'s rotation and strays on; the caller decides whether to keep that."""
+        self.layout, self.workflow, self.settings, self.tracker = (
+            layout,
+            workflow,
+            workflow.settings,
+            tracker,
+        )
+        self.memory, self.now = memory, now
+        self.world = World(ledger=ledger.read(layout), shard=layout.shard)
+        self.watches = ticks.read_watches(layout)
+        self.faults: list[Fault] = []
+        self.bad_records: dict[Path, Damaged | TooNew] = {}
+        self._stored_watches = ticks.read_watches(layout).by_key
+        self._looked_up: set[str] = set()
+        self._with_mail = set(names_in(layout.inboxes))
+
+    def read_registry(self) -> None:
+        found, self.bad_records = records.read_all(self.layout.records)
+        for record in found:
+            # After a change of project an id means another issue, so these are never looked up.
+            is_foreign = record.scope != self.tracker.scope
+            self._track(
+                record, f"{record.scope} {record.issue.id}" if is_foreign else record.issue.id
+            )
+
+    def read_tracker(self, *, list_anyway: bool) -> Plan:
+        """A failure ends the reading, and the plan makes do with what is known by then."""
+        try:
+            self._look_up(self._worth_a_look())
+            if list_anyway or not (
+                self.world.bar or Slots(self.settings, self.world, self.now).are_full
+            ):
+                self._take_in(self.tracker.candidates())
+            self._match_folders()
+            self._follow_pull_requests()
+            return self._plan_and_vet()
+        except Fault as fault:
+            self.faults.append(fault)
+            self.world.bar = self.world.bar or f"the tracker could not be read: {fault}"
+            return make_plan(self.settings, self.world, self.now)
+
+    def rewind_watch(self, key: str) -> None:
+        """After a failed delivery, so that the next tick finds the same things again."""
+        self.watches.by_key[key] = self._stored_watches.get(key) or self._first_watch()
+
+    def save_watches(self) -> None:
+        open_keys = {tracked.record.key for tracked in self.world.tracked.values()}
+        self.watches.by_key = {
+            key: each for key, each in self.watches.by_key.items() if key in open_keys
+        }
+        if self.watches.by_key != self._stored_watches:
+            write_json(self.layout.watches, self.watches)
+
+    def _track(self, record: Record, issue_id: str, *, is_stored: bool = True) -> Tracked:
+        tracked = self.world.tracked[issue_id] = Tracked(record, is_stored)
+        if record.key in self._with_mail:
+            tracked.inbox = inbox.pending(self.layout, record)
+        tracked.is_locked = liveness.is_locked(self.layout, record)
+        if liveness.is_running(self.layout, record):
+            tracked.is_running, tracked.silence_s = True, locks.silence(self.layout, record.key)
+        return tracked
+
+    def _track_new(self, issue: Issue) -> Tracked:
+        """With its old record, if the issue was finished and has been reopened."""
+        blank = new_record(self.tracker.scope, issue)
+        try:
+            earlier = records.load(self.layout, blank.key)
+        except Damaged:
+            earlier = None
+        except TooNew as fault:
+            earlier, self.world.obstacles[issue.id] = None, fault.message
+        return self._track(earlier or blank, issue.id, is_stored=False)
+
+    def _worth_a_look(self) -> list[str]:
+        """Running and due issues on every tick, and the others in rotation."""
+        urgent, resting = [], {}
+        for issue_id, tracked in self.world.tracked.items():
+            record = tracked.record
+            if record.scope != self.tracker.scope:
+                continue
+            is_timed = (
+                record.status is not Status.HANDED_OFF and record.status not in UNTIL_A_PERSON_ACTS
+            )
+            if (
+                tracked.inbox
+                or record.status is Status.NEEDS_INPUT
+                or (is_timed and is_due(record, self.settings, self.now))
+            ):
+                urgent.append(issue_id)
+            else:
+                resting[record.key] = issue_id
+        turn = sorted(resting, key=lambda key: (key <= self.memory.rotation, key))[
+            : self.tracker.spare_lookups
+        ]
+        self.memory.rotation = turn[-1] if len(turn) < len(resting) else ""
+        return urgent + [resting[key] for key in turn]
+
+    def _look_up(self, ids: list[str], listed: Iterable[Issue] = ()) -> None:
+        if not ids:
+            return
+        world = self.world
+        keys = {
+            issue.id: record_key(self.tracker.scope, issue.id, issue.identifier) for issue in listed
+        }
+        keys |= {each: world.tracked[each].record.key for each in ids if each in world.tracked}
+        found = self.tracker.lookup(
+            ids, {each: self._watch(keys[each]).comments_since for each in ids}
+        )
+        for issue_id in ids:
+            world.issues.pop(issue_id, None)
+        self._take_in(found)
+        world.gone |= set(ids) - world.issues.keys() - world.unreadable.keys()
+        for issue in found.issues:
+            self._read_comments(issue, world.tracked.get(issue.id) or self._track_new(issue))
+        self._looked_up |= set(ids)
+
+    def _take_in(self, found: Found) -> None:
+        world = self.world
+        fresh = (
+            issue
+            for issue in found.issues
+            if issue.id not in world.gone and issue.id not in world.issues
+        )
+        world.issues |= {issue.id: issue for issue in fresh}
+        world.unreadable |= {
+            each.id: each for each in found.unreadable if each.id not in world.issues
+        }
+
+    def _watch(self, key: str) -> Watch:
+        return self.watches.by_key.get(key) or self._first_watch()
+
+    def _first_watch(self) -> Watch:
+        return Watch(max(self.memory.first_at or self.now, self.now - KEEP_FINISHED_S))
+
+    def _read_comments(self, issue: Issue, tracked: Tracked) -> None:
+        record = tracked.record
+        if self.settings.tracker.is_terminal(issue.state):
+            return
+        finished_at = record.changed_at if record.status is Status.FINISHED else 0
+        not_before = max(self.memory.first_at or self.now, finished_at)
+        arrivals, watch = read_comments(
+            issue, record, self._watch(record.key), not_before, self.now
+        )
+        waiting = {message.id for message in tracked.messages}
+        tracked.arrivals += [each for each in arrivals if each.message.id not in waiting]
+        self.watches.by_key[record.key] = watch
+
+    def _follow_pull_requests(self) -> None:
+        if self.settings.feedback.enabled:
+            from symphony_tick.tick.feedback import follow
+
+            self.faults += follow(self)
+
+    def _match_folders(self) -> None:
+        """Finds the issue of a folder that has no record, once, so that it is cleaned up in time."""
+        if self.settings.worker.ssh_hosts:
+            return
+        root = Path(self.settings.workspace.root or self.layout.default_root)
+        known = {
+            os.path.basename(each.record.workspace or "") for each in self.world.tracked.values()
+        }
+        known |= {each.record.issue.identifier for each in self.world.tracked.values()}
+        known |= {issue.identifier for issue in self.world.issues.values()}
+        names = [name for name in names_in(root) if name not in known]
+        self.memory.strays = sorted(set(self.memory.strays) & set(names))
+        for name in sorted(set(names) - set(self.memory.strays))[:_FOLDERS_MATCHED_PER_TICK]:
+            from symphony_tick.tick.vet import may_adopt
+
+            issue = self.tracker.find(name) if (root / name).is_dir() else None
+            is_ours = issue and issue.identifier == name and self.layout.shard.owns(issue.id)
+            if (
+                issue
+                and is_ours
+                and issue.id not in self.world.tracked
+                and may_adopt(self.layout, new_record(self.tracker.scope, issue), str(root / name))
+            ):
+                self.world.issues[issue.id] = issue
+                tracked = self._track_new(issue)
+                tracked.found_folder = os.path.realpath(root / name)
+                tracked.record = replace(
+                    tracked.record, workspace=tracked.found_folder, status=Status.HANDED_OFF
+                )
+            else:
+                self.memory.strays.append(name)
+
+    def _plan_and_vet(self) -> Plan:
+        """Only the issues that the plan picks are fetched whole. Some fall out, so it plans again."""
+        look_ahead = 0
+        while (plan := make_plan(self.settings, self.world, self.now)).unvetted:
+            from symphony_tick.tick.vet import vet
+
+            batch = [*plan.unvetted, *plan.next_in_line[:look_ahead]]
+            self._look_up([issue.id for issue in batch if issue.id not in self._looked_up], batch)
+            for issue in filter(None, (self.world.whole(each.id) for each in batch)):
+                vet(self.layout, self.settings, self.world, issue, self.world.tracked[issue.id])
+            look_ahead = min(_MOST_LOOKED_AHEAD, 2 * len(batch))
+        return plan

@@ -1,0 +1,64 @@
+"""Leaving a tick's result for the views and the next tick, and telling people of a change in it."""
+
+from typing import Any
+
+from symphony_tick.errors import as_fault
+from symphony_tick.registry import events, ticks
+from symphony_tick.registry.files import write_json
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.ticks import Error, Reasons, Ticks
+from symphony_tick.text import clip, digest
+from symphony_tick.tick.result import Result
+from symphony_tick.workflow.load import Workflow
+
+REPORT_AGAIN_AFTER_S = 3600
+_MOST_REASONS = 20_000
+
+
+def remember(
+    layout: Layout, memory: Ticks, result: Result, workflow: Workflow | None, now: float
+) -> None:
+    change = _change_in_health(memory, result)
+    # Messages hold times and counts, so sameness goes by codes and by who is warned about.
+    subjects = {fault.code for fault in result.faults} | {
+        each.partition(":")[0] for each in result.warnings
+    }
+    complaint = digest(*sorted(subjects))
+    result.was_reported = (
+        complaint == memory.reported and 0 <= now - (memory.reported_at or 0) < REPORT_AGAIN_AFTER_S
+    )
+    if not result.was_reported:
+        memory.reported, memory.reported_at = complaint, now
+    memory.last_at, memory.action_count = now, len(result.actions)
+    memory.not_starting = result.not_starting and clip(result.not_starting, 1000)
+    memory.errors = [Error(fault.code, clip(fault.message, 1000)) for fault in result.faults[:20]]
+    memory.failing_since = (memory.failing_since or now) if result.faults else None
+    reasons = Reasons(
+        {skip.issue: clip(skip.reason, 1000) for skip in result.skipped[:_MOST_REASONS]}
+    )
+    try:
+        write_json(layout.ticks, memory)
+        if reasons != ticks.read_reasons(layout):
+            write_json(layout.reasons, reasons, durable=False)
+    except OSError as error:
+        result.faults.append(as_fault(error))
+    if change:
+        events.log(layout, None, *change)
+    if workflow and (change or workflow.settings.notify.heartbeat_url):
+        from symphony_tick.worker import notices
+
+        happened: list[dict[str, Any]] = [notices.event(*change)] if change else []
+        notices.send(
+            layout, workflow.settings, workflow.environment, happened, heartbeat=not result.faults
+        )
+
+
+def _change_in_health(memory: Ticks, result: Result) -> tuple[str, str] | None:
+    # The worker that raised a hold has announced it.
+    faults = [fault for fault in result.faults if fault.code != "hold"]
+    was_failing = any(error.code != "hold" for error in memory.errors)
+    if faults and not was_failing:
+        return "tick_failed", faults[0].message
+    if was_failing and not faults:
+        return "tick_recovered", "the fault has cleared"
+    return None

@@ -1,0 +1,101 @@
+"""What a tick did, or would do."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from symphony_tick.errors import Fault
+from symphony_tick.registry.ledger import HoldKind
+from symphony_tick.registry.record import Record, Status
+from symphony_tick.rules import brakes
+from symphony_tick.text import redact
+from symphony_tick.tick.actions import Action, Plan, Skip
+from symphony_tick.tick.world import World
+from symphony_tick.workflow.settings import Settings
+
+
+@dataclass
+class Result:
+    dry_run: bool = False
+    overlapped: bool = False
+    """Another tick was running, and will tick once more."""
+    actions: list[Action] = field(default_factory=list)
+    skipped: list[Skip] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Need a person, but concern one issue or host, so the tick has not failed."""
+    notes: list[str] = field(default_factory=list)
+    not_starting: str | None = None
+    was_reported: bool = False
+    """The same faults and warnings were printed within the hour."""
+    busy: list[Record] = field(default_factory=list)
+    """The issues that have a worker."""
+    next_due: float | None = None
+    poll_s: float = 30
+
+    @property
+    def exit_status(self) -> int:
+        return max((fault.exit_status for fault in self.faults), default=0)
+
+    def take_plan(self, plan: Plan, world: World) -> None:
+        self.actions, self.skipped = plan.actions, plan.skipped
+        self.not_starting, self.next_due = plan.not_starting, plan.next_due
+        self.busy = [
+            each.record
+            for each in world.tracked.values()
+            if each.is_running or (each.is_locked and each.is_stored)
+        ]
+        self.warnings += [f"{each.identifier}: {each.reason}" for each in world.unreadable.values()]
+        self.warnings += [
+            f"{world.tracked[issue_id].record.issue.identifier}: {obstacle}"
+            for issue_id, obstacle in world.obstacles.items()
+            if not world.tracked[issue_id].is_locked
+        ]
+        self.warnings += [hold.reason for hold in world.ledger.host_holds.values()]
+
+    def followed_by(self, later: "Result") -> "Result":
+        """Two passes of one invocation, as one result."""
+        if self.overlapped:
+            return later
+        acted_on = {action.record.issue.identifier for action in self.actions}
+        return replace(
+            later,
+            actions=[*self.actions, *later.actions],
+            skipped=[skip for skip in later.skipped if skip.issue not in acted_on],
+            faults=list({fault.code: fault for fault in (*self.faults, *later.faults)}.values()),
+            was_reported=self.was_reported and later.was_reported,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "dry_run": self.dry_run,
+            "actions": [
+                {
+                    "action": each.do.value,
+                    "issue": each.record.issue.identifier,
+                    "reason": redact(each.reason),
+                }
+                for each in self.actions
+            ],
+            "skipped": [
+                {"issue": each.issue, "reason": redact(each.reason)} for each in self.skipped
+            ],
+            "errors": [
+                {"code": each.code, "message": redact(each.message)} for each in self.faults
+            ],
+            "notes": [redact(note) for note in (*self.notes, *self.warnings)],
+        }
+
+
+def standing_faults(world: World, settings: Settings, now: float) -> list[Fault]:
+    """What workers have met and a person must mend. Waiting out a usage limit is not that."""
+    hold, hosts = world.ledger.hold, settings.worker.ssh_hosts
+    faults = [
+        Fault("removal_failed", f"{each.record.issue.identifier}: {each.record.reason}")
+        for each in world.tracked.values()
+        if each.record.status is Status.HANDED_OFF and each.record.until
+    ]
+    if hold and hold.kind is not HoldKind.USAGE_LIMIT and now < hold.until:
+        faults.append(Fault("hold", f"{hold.reason} {brakes.hold_ends(hold, now)}"))
+    if hosts and all(host in world.ledger.host_holds for host in hosts):
+        faults.append(Fault("hold", "None of worker.ssh_hosts works. Run `symphony-tick check`."))
+    return faults

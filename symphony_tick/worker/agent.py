@@ -1,0 +1,260 @@
+"""Codex at work on one issue: its threads, by role, and their turns."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from symphony_tick.codex import policy
+from symphony_tick.codex.connection import Refused
+from symphony_tick.codex.failures import CommonFault, turn_failure
+from symphony_tick.codex.server import Server
+from symphony_tick.errors import Fault
+from symphony_tick.registry.record import SOLO, Ending, Thread
+from symphony_tick.rules.eligibility import HAND_OVER_GRACE_S
+from symphony_tick.rules.lifecycle import RunEnded
+from symphony_tick.text import clip
+from symphony_tick.worker import holds, mail, notes
+from symphony_tick.worker.access import sandbox_paths
+from symphony_tick.worker.context import Context
+from symphony_tick.worker.listener import Listener
+from symphony_tick.worker.site import Site
+from symphony_tick.worker.turn import Turn
+from symphony_tick.workflow.settings import Role
+
+LONGEST_INPUT = 1_048_576
+_THREAD_IS_GONE = ("no rollout found", "is empty", "not found")
+_INTERRUPT_S = 1
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What one role's thread is given."""
+
+    role: str = SOLO
+    choices: Role = Role()
+    instructions: str = ""
+    read_only: bool = False
+    has_tool: bool = True
+    takes_mail: bool = True
+
+
+class Agent:
+    def __init__(self, context: Context, site: Site) -> None:
+        self._context, self._site = context, site
+        self._listener = Listener(context, lambda message: self.server.connection.send(message))
+        self._open_roles: set[str] = set()
+        self._started = False
+        self.paths = policy.Paths()
+
+    def start(self) -> None:
+        context, site, codex = self._context, self._site, self._context.settings.codex
+        self.server = Server(
+            context.host,
+            site.path,
+            codex,
+            context.job.environment,
+            site.variables(),
+            context.signals.wake_reader,
+            self._listener,
+        )
+        self._started = True
+        self.server.start()
+        if policy.is_sandboxed(codex) or context.settings.team.enabled:
+            self.server.prove_sandbox()
+            self.paths = sandbox_paths(
+                context.host, site.path, self.server.home, context.layout, context.settings
+            )
+        holds.host_answered(context, codex_too=True)
+
+    def thread(self, seat: Seat) -> Thread:
+        """Resumes the role's thread, or starts one. If its `told` is None, it needs the prompt."""
+        context = self._context
+        if seat.role not in self._open_roles:
+            resumed = self._resume(seat)
+            thread = context.record.threads[seat.role] = resumed or self._start_thread(seat)
+            if seat.takes_mail:
+                mail.resolve_in_flight(context, thread, seat.role, assume_arrived=False)
+            self._open_roles.add(seat.role)
+            context.save()
+            message = f"{'resumed' if resumed else 'started'} thread {thread.id}"
+            context.log(
+                "session_started",
+                message,
+                resumed=bool(resumed),
+                thread_id=thread.id,
+                role=seat.role,
+            )
+        return context.record.threads[seat.role]
+
+    def turn(self, seat: Seat, text: str, output_schema: dict[str, Any] | None = None) -> Turn:
+        """Runs a turn to its end, with any mail. Raises unless it completed."""
+        context, thread = self._context, self.thread(seat)
+        turn = self._listener.turn = Turn(seat.role, thread.id)
+        messages = mail.take(context, LONGEST_INPUT - len(text)) if seat.takes_mail else []
+        issue_as_told = context.record.issue
+
+        def note_told() -> None:
+            if thread.told != issue_as_told:
+                thread.told = issue_as_told
+                context.save()
+
+        self._listener.on_input = note_told
+        params = {
+            "threadId": thread.id,
+            "input": _input(notes.joined(text, *map(notes.envelope, messages))),
+            **policy.turn_params(context.settings.codex, read_only=seat.read_only),
+            **({"outputSchema": output_schema} if output_schema else {}),
+        }
+        turn.id = self.server.request("turn/start", params)["turn"]["id"]
+        context.run.turns += 1
+        context.run.session_id = f"{thread.id}-{turn.id}"
+        context.save()
+        context.log(
+            "turn_started", f"turn {context.run.turns}", turn=context.run.turns, role=seat.role
+        )
+        self._follow(seat, turn)
+        self._require_completed(turn)
+        note_told()
+        if seat.takes_mail:
+            mail.resolve_in_flight(context, thread, seat.role, assume_arrived=True)
+        context.refreshed_at = None
+        context.log("turn_completed", f"turn {context.run.turns}", role=seat.role)
+        return turn
+
+    def close(self) -> None:
+        """Interrupts any turn, so that its thread ends tidily and its last tokens are counted."""
+        if not self._started:
+            return
+        turn = self._listener.turn
+        if turn.id and turn.result is None:
+            give_up_at = time.monotonic() + _INTERRUPT_S
+            with suppress(Exception):
+                self.server.connection.send_request(
+                    "turn/interrupt", {"threadId": turn.thread_id, "turnId": turn.id}
+                )
+                while turn.result is None and time.monotonic() < give_up_at:
+                    self.server.connection.pump(give_up_at - time.monotonic())
+        self.server.close()
+
+    def _follow(self, seat: Seat, turn: Turn) -> None:
+        context, signals = self._context, self._context.signals
+        signals.woken = True
+        while turn.result is None:
+            if signals.woken:
+                signals.woken = False
+                context.attend()
+                self._steer(seat, turn)
+                continue
+            if verdict := self._listener.verdict:
+                raise RunEnded(verdict.ending, verdict.detail, verdict.until)
+            if context.run.moved_at and time.time() > context.run.moved_at + HAND_OVER_GRACE_S:
+                self._end_overstay()
+            seconds, stalled = turn.patience(context.settings.codex)
+            if seconds <= 0:
+                failure = turn_failure(turn.retrying, None) if turn.retrying else None
+                raise (
+                    failure
+                    if isinstance(failure, CommonFault)
+                    else RunEnded(stalled.ending, stalled.detail)
+                )
+            self.server.pump(seconds)
+
+    def _end_overstay(self) -> None:
+        context = self._context
+        if (
+            context.refresh_issue()
+            and context.issue
+            and context.settings.tracker.is_active(context.issue.state)
+        ):
+            context.run.moved_at = None
+        else:
+            raise RunEnded(Ending.HELD, "the agent moved its issue on, and did not end its turn")
+
+    def _steer(self, seat: Seat, turn: Turn) -> None:
+        context = self._context
+        messages = mail.take(context, LONGEST_INPUT // 2) if seat.takes_mail else []
+        texts = [
+            *map(notes.envelope, messages),
+            *(notice.text for notice in mail.take_notices(context)),
+        ]
+        if texts:
+            params = {
+                "threadId": turn.thread_id,
+                "expectedTurnId": turn.id,
+                "input": _input(notes.joined(*texts)),
+            }
+            try:
+                self.server.request("turn/steer", params)
+            except Refused:
+                mail.put_back(
+                    context, messages
+                )  # The turn has just ended; the next one takes them.
+
+    def _require_completed(self, turn: Turn) -> None:
+        result = turn.result or {}
+        for item in result.get("items") or ():
+            if item.get("type") == "agentMessage":
+                turn.message = str(item.get("text") or turn.message)
+        if (status := result.get("status", "completed")) != "completed":
+            failure = turn_failure(
+                result.get("error") or {"message": status}, self._listener.rate_limits
+            )
+            self._context.log("turn_failed", failure.message, role=turn.role)
+            raise failure
+
+    def _thread_params(self, seat: Seat) -> dict[str, Any]:
+        codex, choices = self._context.settings.codex, seat.choices
+        params = policy.thread_params(
+            codex, self.paths, self.server.excluded, read_only=seat.read_only
+        )
+        if choices.effort:
+            params["config"]["model_reasoning_effort"] = choices.effort
+        chosen = {"model": choices.model, "modelProvider": choices.model_provider}
+        return params | {name: value for name, value in chosen.items() if value}
+
+    def _resume(self, seat: Seat) -> Thread | None:
+        record = self._context.record
+        if not (thread := record.threads.get(seat.role)):
+            return None
+        params = {"threadId": thread.id, "excludeTurns": True, "cwd": self._site.path}
+        try:
+            found = self.server.request("thread/resume", params | self._thread_params(seat))[
+                "thread"
+            ]
+        except Refused as refusal:
+            if any(words in refusal.message for words in _THREAD_IS_GONE):
+                self._context.log("warning", f"starting a new thread: {refusal}", role=seat.role)
+                return None
+            raise
+        # The prompt may have arrived just before a crash kept us from noting it.
+        told = thread.told or (record.issue if found.get("preview") else None)
+        return Thread(thread.id, found.get("path") or thread.path, told)
+
+    def _start_thread(self, seat: Seat) -> Thread:
+        context, codex = self._context, self._context.settings.codex
+        # No `cwd`: Codex would trust the workspace, and run the MCP servers that it configures.
+        params = self._thread_params(seat)
+        can_commit = policy.sandbox_mode(codex) == policy.WORKSPACE_WRITE and codex.allow_commits
+        if instructions := notes.joined(
+            notes.SANDBOX if can_commit and not seat.read_only else "", seat.instructions
+        ):
+            params["developerInstructions"] = instructions
+        if seat.has_tool:
+            params["dynamicTools"] = [{"type": "function", **context.tracker.tool.spec}]
+        try:
+            found = self.server.request("thread/start", params)["thread"]
+        except Refused as refusal:
+            raise Fault(refusal.code, f"{refusal}. Check the policies under `codex`.") from None
+        issue = context.record.issue
+        name = clip(f"{issue.identifier}: {issue.title}", 200) + (
+            "" if seat.role == SOLO else f" ({seat.role})"
+        )
+        self.server.connection.send_request(
+            "thread/name/set", {"threadId": found["id"], "name": name}
+        )
+        return Thread(found["id"], found.get("path"))
+
+
+def _input(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text}]

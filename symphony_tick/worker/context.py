@@ -1,0 +1,111 @@
+"""All that one worker holds: the issue, its record and lock, its host and its tracker."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from symphony_tick.errors import Fault
+from symphony_tick.registry import events, inbox, locks
+from symphony_tick.registry.cache import Cache
+from symphony_tick.registry.record import Run, Seen
+from symphony_tick.trackers import open_tracker
+from symphony_tick.trackers.protocol import Tracker
+from symphony_tick.worker.control import commit, issue_tag
+from symphony_tick.worker.job import Job
+from symphony_tick.worker.signals import Interrupted, Signals
+from symphony_tick.workspace.hosts import open_host
+
+_SLOWEST_HEARTBEAT_S = 10
+
+
+class LockLost(BaseException):
+    """Our lock's file was deleted and another worker has taken a new one: we must write nothing."""
+
+
+class Context:
+    def __init__(self, job: Job) -> None:
+        self.job, self.layout, self.settings = job, job.layout, job.settings
+        self.record, self.issue = job.record, job.issue
+        self.host = open_host(job.record.host, job.environment)
+        self.signals = Signals()
+        self.tag = f"{issue_tag(job.layout, job.record)}-{os.urandom(4).hex()}"
+        self.notices: list[dict[str, Any]] = []
+        """Sent at the very end, when no sweep of our processes can catch their delivery."""
+        self.refreshed_at: float | None = None
+        self._lock = job.lock
+        self._lock_path = job.layout.lock(job.record.scope, job.record.issue.id)
+        self._released = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        return open_tracker(self.settings.tracker, Cache(self.layout.cache))
+
+    @property
+    def run(self) -> Run:
+        assert self.record.run
+        return self.record.run
+
+    def log(self, event: str, message: str, **details: Any) -> None:
+        events.log(self.layout, self.record, event, message, **details)
+
+    def save(self) -> None:
+        self.keep_lock()
+        commit(self.layout, self.record)
+
+    def messages(self) -> list[inbox.Message]:
+        return inbox.pending(self.layout, self.record)
+
+    def attend(self) -> None:
+        """After a wake-up: repairs what a person deleted, and obeys a stop whose signal was lost."""
+        self.keep_lock()
+        if not (self.layout.records / f"{self.record.key}.json").exists():
+            self.save()
+        if any(message.kind is inbox.Kind.STOP for message in self.messages()):
+            raise Interrupted
+
+    def refresh_issue(self) -> bool:
+        """False if the tracker could not say, in which case the issue stays as we last saw it."""
+        try:
+            found = self.tracker.lookup([self.record.issue.id])
+        except Fault as fault:
+            self.log("warning", f"could not read the issue: {fault}")
+            return False
+        if found.unreadable:
+            self.log("warning", f"could not read the issue: {found.unreadable[0].reason}")
+            return False
+        self.issue = found.issues[0] if found.issues else None
+        self.refreshed_at = time.monotonic()
+        if self.issue:
+            self.record.issue = Seen.of(self.issue)
+        return True
+
+    def keep_lock(self) -> None:
+        if not locks.is_still_at(self._lock, self._lock_path):
+            if (lock := locks.take(self._lock_path)) is None:
+                raise LockLost
+            os.close(self._lock)
+            self._lock = lock
+
+    def start_heartbeat(self) -> None:
+        self._heart.start()
+
+    def release(self, *, for_good: bool) -> None:
+        self._released.set()
+        if self._heart.is_alive():
+            self._heart.join()
+        if for_good and locks.is_still_at(self._lock, self._lock_path):
+            self._lock_path.unlink(missing_ok=True)
+        os.close(self._lock)
+
+    def _beat(self) -> None:
+        # In a thread, so that a slow hook or a hanging tracker does not look like a frozen worker.
+        stall_s = self.settings.codex.stall_timeout_ms / 1000
+        gap = min(stall_s / 4, _SLOWEST_HEARTBEAT_S) if stall_s > 0 else _SLOWEST_HEARTBEAT_S
+        while not self._released.wait(max(gap, 0.05)):
+            with suppress(OSError):
+                locks.beat(self.layout, self.record.key)
+            self.signals.wake()

@@ -1,0 +1,112 @@
+"""Reaching an issue from outside its worker."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from symphony_tick.issue import Issue
+from symphony_tick.registry import inbox, locks, records
+from symphony_tick.registry.inbox import Kind, Message
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.record import Ending, Record, Status
+from symphony_tick.rules.lifecycle import after_controls
+from symphony_tick.text import digest
+from symphony_tick.trackers.protocol import Tracker
+from symphony_tick.worker.signals import STOP, WAKE
+from symphony_tick.workspace import liveness, processes
+
+
+def send(layout: Layout, record: Record, messages: Sequence[Message]) -> None:
+    """Leaves messages in the inbox, and gets the attention of the worker, if there is one."""
+    try:
+        for message in messages:
+            inbox.post(layout, record.key, message)
+    finally:
+        # Even on a full disk, a stop stops. Read again: a worker may have started meanwhile.
+        latest = records.load(layout, record.key) or record
+        if latest.status is Status.RUNNING and latest.run:
+            is_stop = any(message.kind is Kind.STOP for message in messages)
+            processes.send(latest.run.worker, STOP if is_stop else WAKE)
+
+
+def stop(
+    layout: Layout,
+    chosen: Sequence[Record],
+    why: str,
+    patience_s: float,
+    ending: Ending = Ending.STOPPED,
+    impatient: Callable[[], bool] = bool,
+) -> None:
+    """Returns when these issues have no worker. One that must be killed leaves its `after_run` to a tick."""
+    for record in chosen:
+        try:
+            send(layout, record, [Message(Kind.STOP, why, ending=ending)])
+        except OSError:
+            if ending is Ending.STOPPED:
+                raise
+    give_up_at = time.monotonic() + patience_s
+    while (
+        time.monotonic() < give_up_at
+        and not impatient()
+        and any(is_busy(layout, each) for each in chosen)
+    ):
+        time.sleep(0.05)
+    latest = filter(None, (records.load(layout, record.key) for record in chosen))
+    late = [record for record in latest if record.status is Status.RUNNING]
+    for record in late:
+        processes.send(record.run.worker if record.run else None, signal.SIGKILL)
+    # Where the lock is still held, the processes may be another checkout's.
+    locked_until = time.monotonic() + 0.5
+    while time.monotonic() < locked_until and any(is_busy(layout, each) for each in late):
+        time.sleep(0.02)
+    if tags := [issue_tag(layout, record) for record in late if not is_busy(layout, record)]:
+        processes.end_trees(tags, own_children=False)
+
+
+def is_busy(layout: Layout, record: Record) -> bool:
+    return liveness.is_locked(layout, record) or liveness.is_running(layout, record)
+
+
+def issue_tag(layout: Layout, record: Record) -> str:
+    """How the tag of every run of an issue begins. It is as wide as the issue's lock."""
+    return digest(str(layout.home), record.scope, record.issue.id)
+
+
+def apply_controls(layout: Layout, record: Record) -> None:
+    """Does at once, for an issue that is not running, what the next tick would do with its inbox."""
+    with holding(layout, record) as is_held:
+        latest = records.load(layout, record.key) or record
+        if is_held and latest.status is not Status.RUNNING:
+            commit(layout, after_controls(latest, inbox.pending(layout, latest)))
+
+
+@contextmanager
+def holding(layout: Layout, record: Record) -> Iterator[bool]:
+    """Takes the issue's lock, if it is free."""
+    lock = locks.take(layout.lock(record.scope, record.issue.id))
+    try:
+        yield lock is not None
+    finally:
+        if lock is not None:
+            os.close(lock)
+
+
+def commit(layout: Layout, record: Record) -> None:
+    """For the holder of the issue's lock."""
+    record.changed_at = max(time.time(), record.changed_at + 1e-6)
+    records.save(layout, record)
+    inbox.discard_handled(layout, record)
+
+
+def post_owed_comment(tracker: Tracker, record: Record, issue: Issue) -> Record:
+    assert record.unposted
+    comment = tracker.comment(issue, record.unposted)
+    return replace(
+        record,
+        unposted=None,
+        own_comments=[*record.own_comments, comment.id][-50:],
+        asked_at=comment.created_at if record.status is Status.NEEDS_INPUT else None,
+    )

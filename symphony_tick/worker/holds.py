@@ -1,0 +1,55 @@
+"""Recording a fault that is common to all issues, or to all on one host."""
+
+import time
+
+from symphony_tick.codex.failures import CommonFault
+from symphony_tick.errors import Fault
+from symphony_tick.registry import events, ledger
+from symphony_tick.registry.ledger import Hold, HoldKind
+from symphony_tick.registry.record import Ending
+from symphony_tick.rules import brakes
+from symphony_tick.rules.lifecycle import Outcome
+from symphony_tick.text import clip
+from symphony_tick.worker import notices
+from symphony_tick.worker.context import Context
+
+_OF_ONE_MACHINE = (HoldKind.LOGIN, HoldKind.SANDBOX, HoldKind.CODEX)
+
+
+def hold(context: Context, fault: CommonFault) -> Outcome:
+    kind = HoldKind(fault.cause.value)
+    if context.host.name and kind in _OF_ONE_MACHINE:
+        return hold_host(context, Fault(fault.code, f"On {context.host.name}: {fault}"), kind)
+    now = time.time()
+    with ledger.editing(context.layout) as shared:
+        shared.hold = brakes.next_hold(
+            shared.hold, kind, clip(fault.message, 1000), now, fault.resets_at
+        )
+    _announce_if_new(context, shared.hold, now)
+    return brakes.held(shared.hold)
+
+
+def hold_host(context: Context, fault: Fault, kind: HoldKind = HoldKind.OUTAGE) -> Outcome:
+    name, now = str(context.host.name), time.time()
+    with ledger.editing(context.layout) as shared:
+        held = brakes.next_hold(shared.host_holds.get(name), kind, clip(fault.message, 1000), now)
+        shared.host_holds[name] = held
+    _announce_if_new(context, held, now)
+    return Outcome(Ending.HELD, fault.message)
+
+
+def host_answered(context: Context, *, codex_too: bool) -> None:
+    """Lifts the host's hold, if what it was about now works."""
+    name = context.host.name
+    held = ledger.read(context.layout).host_holds.get(name) if name else None
+    if name and held and (codex_too or held.kind is HoldKind.OUTAGE):
+        with ledger.editing(context.layout) as shared:
+            shared.host_holds.pop(name, None)
+
+
+def _announce_if_new(context: Context, held: Hold, now: float) -> None:
+    if held.since == now:
+        events.log(context.layout, None, "hold", held.reason)
+        context.notices.append(
+            notices.event("hold", f"{held.reason} {brakes.hold_ends(held, now)}")
+        )

@@ -1,0 +1,121 @@
+"""One worker's life: run the agent, tidy up, settle the record, hand over."""
+
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from symphony_tick.codex.failures import CommonFault
+from symphony_tick.codex.server import Killed
+from symphony_tick.errors import Fault, as_fault
+from symphony_tick.registry.inbox import Kind
+from symphony_tick.registry.record import Ending, Status
+from symphony_tick.rules.lifecycle import Outcome, RunEnded
+from symphony_tick.text import clip, tail
+from symphony_tick.worker import holds, notices, solo
+from symphony_tick.worker.agent import Agent
+from symphony_tick.worker.context import Context, LockLost
+from symphony_tick.worker.handover import hand_over
+from symphony_tick.worker.job import Job
+from symphony_tick.worker.settle import settle
+from symphony_tick.worker.signals import Interrupted
+from symphony_tick.worker.site import Site
+from symphony_tick.workspace import marks, processes
+from symphony_tick.workspace.host import HostUnreachable
+
+
+def live(job: Job, detach: Callable[[], None]) -> None:
+    context = Context(job)
+    site = Site(context)
+    settled = False
+    try:
+        context.start_heartbeat()
+        if context.record.status is Status.RUNNING:
+            context.run.worker = processes.identify(os.getpid())
+            context.save()
+        detach()
+        processes.adopt_orphans()
+        settle(context, site, _work(context, site))
+        settled = True
+    except HostUnreachable as fault:
+        # The record stays as it is, so a later worker confirms that nothing is left running.
+        holds.hold_host(context, fault)
+    except (Exception, LockLost) as error:
+        context.log("warning", f"the worker gave up: {_explain(context, error)}")
+    finally:
+        site.release()
+        with suppress(Fault):
+            processes.end_trees([context.tag], own_children=True)
+        # Before the lock goes, so that `--wait` never sees neither a worker nor a delivery.
+        notices.send(job.layout, job.settings, job.environment, context.notices)
+        context.release(for_good=context.record.status is Status.FINISHED)
+    if settled and job.hands_over:
+        hand_over(context)
+
+
+def _work(context: Context, site: Site) -> Outcome:
+    job = context.job
+    if job.outcome:
+        if job.after_crash or context.record.workspace:
+            with suppress(marks.Taken):
+                site.claim()
+        if job.after_crash:
+            site.tidy()
+        return job.outcome
+    agent = Agent(context, site)
+    outcome = _attempt(context, site, agent)
+    context.run.ending, context.run.detail = outcome.ending, clip(outcome.detail, 2000)
+    agent.close()
+    # A full disk must not keep the processes alive.
+    with suppress(OSError):
+        context.save()
+    if site.path or context.record.workspace:
+        site.tidy()
+    return outcome
+
+
+def _attempt(context: Context, site: Site, agent: Agent) -> Outcome:
+    """Turns each way in which a run can end into an outcome."""
+    try:
+        with context.signals.interruptible():
+            context.attend()
+            return _run(context, site, agent)
+    except RunEnded as end:
+        return end.outcome
+    except Interrupted:
+        stops = [message for message in context.messages() if message.kind is Kind.STOP]
+        if stops:
+            return Outcome(stops[0].ending, stops[0].text)
+        return Outcome(Ending.DEADLINE, "the worker was told to end")
+    except CommonFault as fault:
+        return holds.hold(context, fault)
+    except HostUnreachable as fault:
+        return holds.hold_host(context, fault)
+    except Killed as fault:
+        return Outcome(Ending.CRASHED, fault.message)
+    except Exception as error:
+        ending = Ending.FAILED if context.run.turns else Ending.SETUP_FAILED
+        return Outcome(ending, _explain(context, error))
+
+
+def _run(context: Context, site: Site, agent: Agent) -> Outcome:
+    if context.job.after_crash:
+        site.claim()
+        site.tidy()
+    is_remade = site.prepare()
+    site.hook("before_run")
+    agent.start()
+    if context.settings.team.enabled:
+        from symphony_tick.worker import team
+
+        return team.drive(context, site, agent, is_remade)
+    return solo.drive(context, site, agent, is_remade)
+
+
+def _explain(context: Context, error: BaseException) -> str:
+    if isinstance(error, Fault | OSError):
+        return as_fault(error).message
+    if isinstance(error, LockLost):
+        return "its lock file was deleted, and another worker has the issue"
+    context.log("warning", "a bug in symphony-tick", output=tail(traceback.format_exc(), 4000))
+    return f"unexpected {error!r}"

@@ -1,0 +1,133 @@
+"""Acting on an outcome: the record, the report, the comment, the notification, the clean-up."""
+
+import shlex
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from symphony_tick.errors import Fault, as_fault
+from symphony_tick.registry import ledger, records
+from symphony_tick.registry.record import UNTIL_A_PERSON_ACTS, Ending, Record, Status
+from symphony_tick.rules import brakes, eligibility, lifecycle
+from symphony_tick.rules.lifecycle import Outcome
+from symphony_tick.text import clip
+from symphony_tick.worker import control, holds, notices
+from symphony_tick.worker.context import Context
+from symphony_tick.worker.site import Site
+from symphony_tick.workspace import git
+from symphony_tick.workspace.host import HostUnreachable
+
+_RETRY_REMOVAL_S = 300
+_FRESH_S = 2
+_REPORTED = UNTIL_A_PERSON_ACTS | {Status.HANDED_OFF, Status.FINISHED}
+_NOTIFIED = {Status.HANDED_OFF: "handoff", Status.NEEDS_INPUT: "question", Status.PARKED: "parked"}
+
+
+def settle(context: Context, site: Site, outcome: Outcome) -> None:
+    was, now = context.record.status, time.time()
+    if not context.job.outcome:
+        outcome = _with_the_tracker_s_word(context, outcome)
+    elif site.path:
+        holds.host_answered(context, codex_too=False)
+    blameless = _close_run(context, outcome, now)
+    record = lifecycle.conclude(context.record, outcome, context.settings, now, blameless=blameless)
+    context.record = record = lifecycle.after_controls(record, context.messages())
+    record.unposted = _comment_for(record)
+    if record.status in _REPORTED:
+        _report(context, site)
+    if record.status is Status.FINISHED:
+        _remove(context, site)
+    context.save()
+    if was is Status.RUNNING:
+        context.log(
+            "run_ended",
+            context.run.detail,
+            outcome=context.run.ending,
+            status=context.record.status,
+        )
+    # An agent that closes its own issue has handed it off too.
+    status = (
+        Status.HANDED_OFF
+        if outcome.ending is Ending.CLOSED and was is Status.RUNNING
+        else record.status
+    )
+    if status in _NOTIFIED and status is not was and record.run_count:
+        context.notices.append(notices.event(_NOTIFIED[status], record.reason, record))
+    if record.unposted and context.issue:
+        try:
+            context.record = control.post_owed_comment(context.tracker, record, context.issue)
+            context.save()
+        except Fault as fault:
+            context.log("warning", f"could not comment, so a tick will: {fault}")
+
+
+def _with_the_tracker_s_word(context: Context, outcome: Outcome) -> Outcome:
+    """Sees the issue as the run leaves it, so that only later changes count as a person's."""
+    if outcome.ending in (Ending.DEADLINE, Ending.SETUP_FAILED, Ending.HELD):
+        return outcome
+    is_fresh = context.refreshed_at and time.monotonic() - context.refreshed_at < _FRESH_S
+    if not (is_fresh and not context.signals.stop_wanted) and not context.refresh_issue():
+        return outcome
+    return eligibility.overruled(outcome, context.issue, context.record, context.settings.tracker)
+
+
+def _close_run(context: Context, outcome: Outcome, now: float) -> bool:
+    """Returns whether the run failed as the other issues' do."""
+    before = context.record
+    context.record = record = lifecycle.end_run(before, outcome, now)
+    records.book_run(context.layout, before, record)
+    if outcome.ending is not Ending.SETUP_FAILED:
+        return False
+    with ledger.editing(context.layout) as shared:
+        latest = sorted(
+            (shared.setup_failures | {record.key: now}).items(), key=lambda entry: entry[1]
+        )
+        shared.setup_failures = dict(latest[-2:])
+        return brakes.others_fail_too(shared, record, now)
+
+
+def _comment_for(record: Record) -> str | None:
+    if record.status is Status.NEEDS_INPUT:
+        return f"The agent asks:\n\n{record.reason}\n\nReply with a comment, and it will go on."
+    if record.status is Status.PARKED:
+        # Later lines hold a hook's output, which is not for a tracker that others can read.
+        why = record.reason.partition("\n")[0].rstrip(".")
+        return (
+            f"Work on this issue is parked: {why}.\n\nTo release it, change its state, labels, title or"
+            f" description, comment `/symphony retry`, or run"
+            f" `symphony-tick retry {shlex.quote(record.issue.identifier)}`."
+        )
+    return None
+
+
+def _report(context: Context, site: Site) -> None:
+    from symphony_tick.views.report import save_report
+
+    changes = None
+    if site.is_ready:
+        try:
+            context.record.checkout = git.checkout_of(context.host, site.path)
+            changes = git.changes(context.host, site.path, context.record.base)
+        except Fault as fault:
+            context.log("warning", f"could not list the changed files: {fault}")
+    if context.record.run_count:
+        with suppress(OSError):
+            save_report(context.layout, context.record, changes)
+
+
+def _remove(context: Context, site: Site) -> None:
+    record = context.record
+    try:
+        site.remove()
+    except (Fault, OSError) as error:
+        if isinstance(error, HostUnreachable):
+            holds.hold_host(context, error)
+        reason = clip(
+            f"its workspace is kept, because saving or removing it failed: {as_fault(error)}", 2000
+        )
+        context.log("warning", reason)
+        context.record = replace(
+            record, status=Status.HANDED_OFF, reason=reason, until=time.time() + _RETRY_REMOVAL_S
+        )
+        return
+    context.record = lifecycle.finished(record, context.messages())

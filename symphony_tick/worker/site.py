@@ -1,0 +1,174 @@
+"""A worker's hold on its workspace: claiming, making, sweeping and removing it (spec §9)."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from symphony_tick.errors import Fault
+from symphony_tick.registry import locks
+from symphony_tick.worker.context import Context
+from symphony_tick.worker.control import issue_tag
+from symphony_tick.workspace import git, hooks, marks, processes, rescue
+from symphony_tick.workspace.hosts import workspace_root
+
+
+class Site:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.path = ""
+        self._mark: marks.Mark | None = None
+        """Set once the folder is ours."""
+        self._lock: int | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self._mark is not None and not self._mark.disposable
+
+    def variables(self) -> dict[str, str]:
+        context = self._context
+        about_issue = hooks.issue_variables(context.issue or context.record.issue, self.path)
+        return {**about_issue, processes.TAG: context.tag}
+
+    def claim(self) -> None:
+        """Makes the folder ours, and ends whatever an earlier run left behind."""
+        if self._mark:
+            return
+        context, host, record = self._context, self._context.host, self._context.record
+        host.end_processes([issue_tag(context.layout, record)])
+        root = host.resolve(workspace_root(context.layout, context.settings, host.name))
+        self.path = marks.path_for(host, root, record)
+        if not host.name and self._lock is None:
+            self._lock = locks.take(marks.lock_path(self.path))
+            if self._lock is None:
+                raise marks.InUse("workspace_in_use", f"another worker is at work in {self.path}")
+        earlier = marks.require_ours(host, self.path, context.layout, record)
+        if earlier and not earlier.tag.startswith(issue_tag(context.layout, record)):
+            host.end_processes([earlier.tag])
+        mark = marks.Mark(
+            record.scope,
+            record.issue.id,
+            str(context.layout.state),
+            os.uname().nodename,
+            context.tag,
+            time.time(),
+            processes.identify(os.getpid()),
+            disposable=host.kind(self.path) is None or bool(earlier and earlier.disposable),
+        )
+        marks.write_mark(host, self.path, mark)
+        self._mark = mark
+
+    def prepare(self) -> bool:
+        """Leaves a complete workspace. True if it had to be made from nothing."""
+        self.claim()
+        context, host, record = self._context, self._context.host, self._context.record
+        is_new, was_carried = not self.is_ready, rescue.has_carried(context.layout, record)
+        if is_new:
+            self._make(was_carried)
+        elif was_carried:
+            rescue.keep_carried(context.layout, record)
+        if record.made_for is None or (is_new and not was_carried):
+            checkout = git.checkout_of(host, self.path)
+            record.made_for, record.base = (
+                record.made_for or record.issue,
+                checkout.head if checkout else None,
+            )
+        if is_new or record.workspace != self.path:
+            record.workspace = self.path
+            context.save()
+        if is_new:
+            self._set_disposable(False)
+            rescue.discard_carried(context.layout, record)
+        return is_new and not was_carried
+
+    def _make(self, from_checkpoint: bool) -> None:
+        context, host = self._context, self._context.host
+        if context.record.workspace != self.path:
+            # From here on something may exist on this host, so the issue stays with it.
+            context.record.workspace = self.path
+            context.save()
+        host.remove(self.path)
+        host.resolve(self.path)
+        self.hook("after_create")
+        if from_checkpoint:
+            environment = context.job.environment
+            variables = {} if host.name else environment.exposing(environment.secrets()).variables
+            rescue.unpack_carried(context.layout, host, context.record, variables)
+
+    def hook(self, name: str) -> None:
+        """Raises if the hook fails."""
+        context, environment = self._context, self._context.job.environment
+        if not (script := getattr(context.settings.hooks, name)):
+            return
+        # Only `after_create` runs before the agent has written anything that a hook might execute.
+        is_first = name == "after_create"
+        exposure = (
+            environment.exposing(environment.secrets())
+            if is_first
+            else environment.for_script(script)
+        )
+        timeout_s = context.settings.hooks.timeout_ms / 1000
+        context.log("hook_started", name)
+        result = hooks.run_script(
+            context.host, script, self.path, exposure, self.variables(), timeout_s
+        )
+        if result.status is None:
+            summary = f"hooks.{name} timed out after {timeout_s:g} s (hooks.timeout_ms)"
+        else:
+            summary = f"hooks.{name} exited with status {result.status}"
+        context.log("hook", summary, name=name, outcome=result.outcome, output=result.output)
+        if result.status != 0:
+            raise Fault("hook_failed", f"{summary}\n{result.output[-400:]}".strip())
+
+    def sweep(self) -> None:
+        """Ends all that this worker has started."""
+        self._context.host.end_processes([self._context.tag], own_children=True)
+        if not self._context.host.name:
+            processes.reap()
+
+    def tidy(self) -> None:
+        """What follows every run, however it ended."""
+        self.sweep()
+        self._optional_hook("after_run")
+
+    def _optional_hook(self, name: str) -> None:
+        """Its failure is in the log, and changes nothing."""
+        if self.is_ready and getattr(self._context.settings.hooks, name):
+            try:
+                self.hook(name)
+            except Fault as fault:
+                if fault.code != "hook_failed":
+                    raise
+            self.sweep()
+
+    def remove(self) -> None:
+        """Rescues, then removes. If the rescue fails, nothing is touched."""
+        context = self._context
+        holder = replace(context.record, workspace=self.path if self.is_ready else None)
+        if saved := rescue.rescue(context.layout, context.host, holder):
+            context.log(
+                "rescued", f"unpublished work is in {saved}; see `symphony-tick rescue list`"
+            )
+        if self._mark:
+            self._optional_hook("before_remove")
+            self._set_disposable(True)
+            context.host.remove(self.path)
+            context.host.remove(marks.mark_path(self.path))
+            if self._lock is not None:
+                marks.lock_path(self.path).unlink(missing_ok=True)
+            self._mark = None
+            context.log("removed", self.path)
+
+    def release(self) -> None:
+        if self._mark and not self._context.host.name:
+            self._mark.worker = None
+            with suppress(OSError):
+                marks.write_mark(self._context.host, self.path, self._mark)
+        if self._lock is not None:
+            os.close(self._lock)
+        self._context.host.close()
+
+    def _set_disposable(self, disposable: bool) -> None:
+        assert self._mark
+        self._mark.disposable = disposable
+        marks.write_mark(self._context.host, self.path, self._mark)

@@ -1,0 +1,43 @@
+"""The ordinary way to drive an issue: one thread, turn after turn (spec §7.1)."""
+
+from symphony_tick.registry.record import Ending
+from symphony_tick.rules.lifecycle import Outcome
+from symphony_tick.text import clip
+from symphony_tick.worker import notes
+from symphony_tick.worker.agent import Agent, Seat
+from symphony_tick.worker.context import Context
+from symphony_tick.worker.pace import Pace
+from symphony_tick.worker.site import Site
+
+
+def drive(context: Context, site: Site, agent: Agent, is_remade: bool) -> Outcome:
+    seat, pace = Seat(), Pace(context, site)
+    max_turns = context.settings.agent.max_turns
+    if agent.thread(seat).told:
+        text = notes.joined(
+            notes.resumed(context.job.previous), notes.WORKSPACE_REMADE if is_remade else ""
+        )
+    else:
+        text = notes.joined(context.job.prompt, notes.standing(context.record.instructions))
+    for number in range(1, max_turns + 1):
+        turn = agent.turn(seat, notes.joined(text, briefing(context, agent, seat)))
+        context.record.summary = clip(turn.message, 4000) or context.record.summary
+        outcome = pace.after_work(turn.command_seconds, owes_a_turn=turn.has_unread_mail)
+        if turn.questions and not any(message.is_for_agent for message in context.messages()):
+            return Outcome(Ending.QUESTION, "\n\n".join(turn.questions))
+        if outcome := outcome or pace.brake():
+            return outcome
+        is_active = context.settings.tracker.is_active(context.record.issue.state)
+        text = notes.go_on(number + 1, max_turns) if is_active else ""
+    return pace.out_of_turns()
+
+
+def briefing(context: Context, agent: Agent, seat: Seat) -> str:
+    """What a thread has yet to hear about its issue."""
+    issue, told = context.issue, agent.thread(seat).told
+    assert issue
+    is_active = context.settings.tracker.is_active(issue.state)
+    return notes.joined(
+        notes.news(told, issue) if told else "",
+        "" if is_active else notes.MAY_EDIT.format(state=issue.state),
+    )

@@ -1,0 +1,134 @@
+"""Which folder an issue gets, and the owner mark that says whose a folder is."""
+
+import json
+import os
+import posixpath
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from symphony_tick.errors import Fault
+from symphony_tick.registry import locks, stored
+from symphony_tick.registry.layout import Layout, safe_name
+from symphony_tick.registry.record import Process, Record
+from symphony_tick.text import clip, digest
+from symphony_tick.workspace import processes
+from symphony_tick.workspace.host import Host
+
+MARKS = ".symphony"
+LONGEST_KEY = 200
+OWNER_TICKS_WITHIN_S = 30 * 60
+"""A state folder that has had no tick for longer no longer keeps its workspaces to itself."""
+_REMOTE_OWNER_RAN_WITHIN_S = 86400
+
+
+class Taken(Fault):
+    """The folder is not ours to use or remove."""
+
+
+class InUse(Taken):
+    """A live worker of another state folder has it."""
+
+
+@dataclass
+class Mark:
+    scope: str
+    issue_id: str
+    state_dir: str
+    machine: str
+    tag: str
+    """What the last run's processes carry."""
+    at: float
+    worker: Process | None = None
+    disposable: bool = False
+    """The folder is half made or half removed, and holds no work."""
+    version: int = stored.VERSION
+
+
+def workspace_key(identifier: str) -> str:
+    """Spec §4.2."""
+    key = safe_name(identifier)
+    if key != identifier:
+        key += f"-{digest(identifier)}"
+    if key.lower() in ("", ".", "..", MARKS) or len(key) > LONGEST_KEY:
+        message = (
+            f'"{clip(identifier, 40)}" cannot name a folder. Give the issue another identifier.'
+        )
+        raise Taken("unsafe_identifier", message)
+    return key
+
+
+def path_for(host: Host, root: str, record: Record) -> str:
+    """Work stays where it is, even if the root or the identifier has changed."""
+    if record.workspace and host.kind(record.workspace):
+        return record.workspace
+    return posixpath.join(root, workspace_key(record.issue.identifier))
+
+
+def mark_path(workspace: str, suffix: str = ".json") -> str:
+    root, key = posixpath.split(workspace)
+    return posixpath.join(root, MARKS, key + suffix)
+
+
+def lock_path(workspace: str) -> Path:
+    """Decides between workers that share a root but not a home folder."""
+    return Path(mark_path(workspace, ".lock"))
+
+
+def write_mark(host: Host, workspace: str, mark: Mark) -> None:
+    host.write(mark_path(workspace), json.dumps(mark, default=vars).encode())
+
+
+def read_mark(host: Host, workspace: str) -> Mark | None:
+    """A folder whose mark is missing or damaged is adopted as it is."""
+    content = host.read(mark_path(workspace))
+    with suppress(stored.Damaged):
+        return stored.parse(Mark, content, mark_path(workspace)) if content else None
+    return None
+
+
+def require_ours(host: Host, workspace: str, layout: Layout, record: Record) -> Mark | None:
+    """The folder's mark, if it has one. Raises `Taken` if we must leave the folder alone."""
+    kind, mark = host.kind(workspace), read_mark(host, workspace)
+    if kind in ("link", "file"):
+        raise Taken("workspace_taken", f"{workspace} is a {kind}, not a folder. Move it away.")
+    if mark is None:
+        return None
+    if not host.name and processes.is_alive(mark.worker):
+        raise InUse("workspace_in_use", f"a worker of {mark.state_dir} is at work in {workspace}")
+    if kind is None:
+        return mark
+    if (mark.scope, mark.issue_id) != (record.scope, record.issue.id):
+        message = (
+            f"{workspace} belongs to issue {mark.issue_id} of {mark.scope}."
+            " Move it away, or give this workflow its own workspace.root."
+        )
+        raise Taken("workspace_taken", message)
+    if _has_other_owner(mark, host, layout, known_to_us=record.workspace == workspace):
+        message = (
+            f"{workspace} is left to {mark.state_dir} on {mark.machine}, which still gets ticks."
+            f" Run it from there, or stop those ticks and wait {OWNER_TICKS_WITHIN_S // 60} minutes."
+        )
+        raise Taken("workspace_taken", message)
+    return mark
+
+
+def require_unlocked(workspace: str) -> None:
+    if locks.is_held(lock_path(workspace)):
+        raise InUse("workspace_in_use", f"another worker is at work in {workspace}")
+
+
+def _has_other_owner(mark: Mark, host: Host, layout: Layout, known_to_us: bool) -> bool:
+    if host.name and mark.machine != os.uname().nodename:
+        # We cannot see that machine's ticks. It was we ourselves, if a checkpoint brought the record.
+        return not known_to_us and time.time() - mark.at < _REMOTE_OWNER_RAN_WITHIN_S
+    if mark.state_dir == str(layout.state):
+        return False
+    try:
+        last_tick = replace(layout, state=Path(mark.state_dir)).ticks.stat().st_mtime
+    except PermissionError:
+        return True
+    except FileNotFoundError:
+        return False
+    return time.time() - last_tick < OWNER_TICKS_WITHIN_S

@@ -1,0 +1,50 @@
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from symphony_tick.demo.model import ScriptedModel, say
+from tests.fakes import FAKES
+from tests.project import Project
+
+
+@pytest.fixture
+def make_project(tmp_path):
+    """Makes projects, on a new fake tracker of some kind or on another project's."""
+    with ExitStack() as stack:
+
+        def make(tracker="local", folder=tmp_path, **options):
+            if isinstance(tracker, str):
+                tracker = stack.enter_context(FAKES[tracker](folder))
+            project = Project(folder, tracker, **options)
+            stack.callback(project.close)
+            return project
+
+        yield make
+
+
+@pytest.fixture
+def project(make_project):
+    return make_project()
+
+
+@pytest.fixture
+def linear(make_project):
+    return make_project("linear")
+
+
+@pytest.fixture
+def model():
+    """For `project.use_real_codex`. Set its `script`."""
+    with ScriptedModel(lambda request: say("Nothing to do.")) as server:
+        yield server
+
+
+@pytest.fixture
+def outside_tmp():
+    """A folder that, like a home folder and unlike /tmp, the sandbox cannot write."""
+    folder = tempfile.mkdtemp(prefix="symphony-test-", dir="/var/tmp")
+    yield Path(folder).resolve()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,220 @@
+"""No runaway spend: the idle brake, token caps and holds."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from symphony_tick.demo.model import Reply, call, run, say
+from symphony_tick.registry import ledger, records
+
+
+def test_an_agent_that_does_nothing_costs_six_turns_and_one_comment(linear):
+    issue = linear.tracker.add("Idle")
+    linear.with_repository()
+    linear.play(["tool", *linear.tracker.comment_call(issue, "Workpad")], ["sh", "touch README.md"])
+    history = []
+    for _ in range(5):
+        linear.tick_and_finish()
+        record = linear.record(issue)
+        rest = record.until and round((record.until - record.run.ended_at) / 60)
+        history.append((len(linear.heard()), record.status, rest))
+        assert linear.tick().actions == []
+        linear.skip_waits()
+
+    assert history == [
+        (3, "resting", 1),
+        (4, "resting", 5),
+        (5, "resting", 30),
+        *[(6, "parked", None)] * 2,
+    ]
+    assert len({turn["thread"] for turn in linear.heard()}) == 1
+    (comment,) = (each for each in linear.tracker.comments(issue) if each != "Workpad")
+    assert "6 turns changed no file" in comment and f"symphony-tick retry {issue}" in comment
+    linear.tracker.edit(issue, description="Clearer now.")
+    linear.tick_and_finish()
+    assert len(linear.heard()) == 9
+
+
+def test_progress_after_a_rest_restores_the_allowance(project):
+    issue = project.tracker.add("Slow starter")
+    project.play()
+    project.tick_and_finish()
+    project.skip_waits()
+    project.play(["sh", "echo once > file"])
+    project.tick_and_finish()
+
+    assert len(project.heard()) == 3 + 1 + 3 and project.record(issue).rests == 1
+
+
+def test_a_park_comment_that_the_tracker_missed_is_posted_by_a_later_tick(linear):
+    issue = linear.tracker.add("Expensive")
+    linear.configure(limits={"tokens_per_issue": 10})
+    linear.play(["gate", "go"], ["tokens", 10], ["gate", "never"])
+    linear.tick()
+    linear.wait_for_turns()
+    linear.tracker.fail("down")
+    linear.open("go")
+    linear.wait_until_quiet()
+    linear.tracker.fail(None)
+
+    assert linear.tick().actions == [("update", issue)] and linear.tick().actions == []
+    assert len(linear.tracker.comments(issue)) == 1
+
+
+@pytest.mark.parametrize(("issues", "status"), [(1, "parked"), (2, "retrying")])
+def test_an_hour_of_failures_parks_an_issue_unless_all_fail_alike(project, issues, status):
+    names = [project.tracker.add("Doomed") for _ in range(issues)]
+    project.configure(hooks={"before_run": "exit 1"})
+    project.tick_and_finish()
+    for record in map(project.record, names):
+        records.save(
+            project.layout,
+            replace(record, failures=15, failing_since=time.time() - 3600, until=None),
+        )
+    project.tick_and_finish()
+
+    assert [project.record(name).status for name in names] == [status] * issues
+
+
+def test_the_issue_cap_counts_sub_agents_and_earlier_runs_within_a_turn(project):
+    issue = project.tracker.add("Spender")
+    project.configure(limits={"tokens_per_issue": 1000})
+    project.play(["tokens", 400], ["fail"])
+    project.tick_and_finish()
+    project.skip_waits()
+    project.play(["tokens", 400], ["tokens", 700], ["tokens", 300, "sub-agent"], ["gate", "never"])
+    project.tick_and_finish()
+
+    assert project.record(issue).status == "parked" and project.record(issue).tokens.total == 1000
+    assert "tokens_per_issue" in project.tracker.comments(issue)[0]
+    project.play(["tokens", 1600], project.hand_off(issue))
+    project.run("retry", issue)
+    project.tick_and_finish()
+    assert project.record(issue).status == "handed_off"
+
+
+def test_the_daily_cap_ignores_cached_input_and_pauses_everything(project, model):
+    issue = project.tracker.add("Spender")
+    project.use_real_codex(model)
+    project.configure(limits={"tokens_per_day": 300})
+    model.script = lambda request: (
+        replace(run("true"), tokens=(5000, 4950, 50)) if request.step < 3 else Reply()
+    )
+    project.tick_and_finish()
+
+    assert (
+        project.record(issue).status == "paused_budget"
+        and project.record(issue).tokens.counted == 300
+    )
+    other = project.tracker.add("Next")
+    tick = project.tick()
+    assert tick.actions == [] and "tokens_per_day" in tick.skipped[other]
+
+
+def test_totals_stay_right_across_a_context_overflow(project, model):
+    issue = project.tracker.add("Overflow")
+    project.use_real_codex(model)
+    overflow = Reply(error=(400, {"code": "context_length_exceeded", "message": "Too long"}))
+    replies = iter(
+        [
+            run("touch a"),
+            overflow,
+            say("A summary."),
+            call(*project.tracker.move_call(issue, "Human Review")),
+            say("Done."),
+        ]
+    )
+    model.script = lambda request: next(replies)
+    project.tick_and_finish()
+    project.skip_waits()
+    project.tick_and_finish()
+
+    assert project.record(issue).status == "handed_off"
+    assert project.status()["codex_totals"]["total_tokens"] == (len(model.requests) - 1) * 1280
+
+
+def test_a_usage_limit_holds_all_work_until_its_reset(project, model):
+    issue = project.tracker.add("Limited")
+    project.use_real_codex(model)
+    reset = int(time.time()) + 7200
+    headers = {"x-codex-primary-used-percent": "100", "x-codex-primary-reset-at": str(reset)}
+    model.script = lambda request: Reply(
+        error=(429, {"type": "usage_limit_reached"}), headers=headers
+    )
+    project.tick_and_finish()
+
+    record, other = project.record(issue), project.tracker.add("Next")
+    assert (record.status, record.until, record.failures) == ("paused_budget", reset, 0)
+    tick = project.tick()
+    assert tick.actions == [] and "usage limit" in tick.skipped[other] and len(model.requests) == 1
+    model.script = lambda request: say("Back.")
+    project.skip_waits()
+    assert project.tick_and_finish().actions == [("resume", issue), ("start", other)]
+    assert project.status()["hold"] is None
+
+
+def test_with_no_reset_time_one_issue_probes_at_growing_gaps(project):
+    for number in range(3):
+        project.tracker.add(f"Issue {number}")
+    project.play(["fail", "usageLimitExceeded"])
+    project.tick_and_finish()
+    gaps = []
+    for _ in range(3):
+        gaps.append(round((ledger.read(project.layout).hold.until - time.time()) / 60))
+        project.skip_waits()
+        assert len(project.tick_and_finish().actions) == 1
+
+    assert gaps == [1, 2, 4]
+    project.skip_waits()
+    project.play(["tokens", 5], ["gate", "never"])
+    project.tick()
+    project.wait_for(lambda: ledger.read(project.layout).hold is None)
+    assert len(project.tick().actions) == 2
+
+
+@pytest.mark.parametrize(
+    ("status", "advice"), [(401, "codex login"), (503, "provider"), (None, "provider")]
+)
+def test_a_lost_login_or_an_outage_blames_no_issue(project, model, status, advice):
+    issue = project.tracker.add("Unlucky")
+    project.use_real_codex(model)
+    model.script = lambda request: Reply(error=(status, {"message": "No"}))
+    if status is None:
+        model.__exit__()
+    project.tick_and_finish()
+
+    assert advice in project.tick(status=1).errors["hold"]
+    assert project.record(issue).failures == 0
+
+
+def test_pause_lets_the_turn_end_and_starts_nothing_until_resume(project):
+    issue = project.tracker.add("Running")
+    project.play(["gate", "go"], ["write"])
+    project.tick()
+    project.wait_for_turns()
+    project.run("pause")
+    project.open("go")
+    project.wait_until_quiet()
+
+    assert len(project.heard()) == 1 and "symphony-tick resume" in project.tick().skipped[issue]
+    project.run("resume")
+    assert project.tick().actions == [("resume", issue)]
+
+
+def test_a_tracker_s_rate_limit_outlives_the_tick_and_covers_the_agent(linear):
+    issue = linear.tracker.add("Chatty")
+    linear.play(["gate", "go"], linear.hand_off(issue))
+    linear.tick()
+    linear.wait_for_turns()
+    linear.tracker.fail("rate_limited")
+    linear.tick(status=1)
+    linear.tracker.fail(None)
+    linear.tracker.requests.clear()
+
+    assert "tracker_rate_limited" in linear.tick(status=1).errors
+    linear.open("go")
+    linear.wait_until_quiet()
+    assert (
+        not linear.heard("reply")[0]["reply"]["result"]["success"] and not linear.tracker.requests
+    )

@@ -1,0 +1,117 @@
+"""Never two agents on one issue, whatever overlaps or gets deleted."""
+
+import shutil
+
+import pytest
+
+from symphony_tick.registry import locks
+
+
+def assert_one_agent_each(project, issues):
+    project.wait_for_turns(len(issues))
+    assert sorted(each["issue"] for each in project.heard()) == sorted(issues)
+    assert not project.heard("overlap")
+
+
+def test_twenty_ticks_at_once(linear):
+    issues = [linear.tracker.add(f"Issue {number}") for number in range(3)]
+    ticks = [linear.start() for _ in range(20)]
+
+    assert [(tick.communicate(), tick.returncode) for tick in ticks] == [(("", ""), 0)] * 20
+    assert_one_agent_each(linear, issues)
+    assert len(linear.events("start")) == 3
+
+
+def test_a_tick_that_finds_another_running_has_it_tick_again(linear):
+    linear.tracker.fail("hang")
+    first = linear.start("--follow-up")
+    linear.wait_for(lambda: linear.tracker.requests)
+    assert linear.tick().actions == []
+    issue = linear.tracker.add("Came late")
+    linear.tracker.fail(None)
+
+    first.communicate()
+    assert_one_agent_each(linear, [issue])
+
+
+@pytest.mark.parametrize("shared", ["home", "root", "home and root"])
+def test_a_second_checkout(linear, make_project, shared):
+    issue = linear.tracker.add("Mine")
+    other = make_project(
+        linear.tracker, name="other", home=None if "home" in shared else linear.base / "h2"
+    )
+    for each in (linear, other) if "root" in shared else ():
+        each.configure(workspace={"root": str(linear.base / "root")})
+    linear.tick()
+    linear.wait_for_turns()
+
+    second = other.tick()
+    assert second.actions == [] and "worker" in second.skipped[issue]
+    assert_one_agent_each(linear, [issue])
+
+
+def test_a_workspace_is_left_to_the_state_folder_that_still_gets_ticks(linear, make_project):
+    issue = linear.tracker.add("Mine")
+    other = make_project(linear.tracker, name="other")
+    for each in (linear, other):
+        each.configure(workspace={"root": str(linear.base / "root")})
+    linear.play(["write", "kept"], ["fail"])
+    linear.tick_and_finish()
+
+    assert str(linear.layout.state) in other.tick().skipped[issue]
+    shutil.rmtree(linear.layout.state)
+    assert other.tick_and_finish().actions == [("start", issue)]
+    assert (other.workspace(issue) / "kept").read_text() == "work\nwork\n"
+
+
+@pytest.mark.parametrize("deleted", [("state",), ("locks",), ("state", "locks", "marks' locks")])
+def test_deleting_files_under_a_running_agent(linear, deleted):
+    issue = linear.tracker.add("Carry on")
+    linear.configure(codex={"stall_timeout_ms": 8000})
+    linear.play(["command", "gate", "go"])
+    linear.tick()
+    linear.wait_for_turns()
+    record = linear.record(issue)
+    for name in {"state", "locks"} & set(deleted):
+        shutil.rmtree(getattr(linear.layout, name))
+    for lock in linear.layout.default_root.glob(".symphony/*.lock") if len(deleted) == 3 else ():
+        lock.unlink()
+
+    assert linear.tick().actions == []
+    linear.wait_for(
+        lambda: (
+            linear.record(issue)
+            and locks.is_held(linear.layout.lock(record.scope, record.issue.id))
+        )
+    )
+    assert_one_agent_each(linear, [issue])
+    linear.tracker.move(issue, "Human Review")
+    assert linear.tick_and_finish().actions == [("stop", issue)]
+
+
+def test_even_with_every_file_gone_the_old_agent_ends_before_a_new_one_starts(linear):
+    issue = linear.tracker.add("Start over")
+    linear.tick()
+    linear.wait_for_turns()
+    shutil.rmtree(linear.home / ".local")
+
+    linear.tick()
+    linear.wait_for(lambda: len(linear.heard()) == 2)
+    assert not linear.heard("overlap")
+    linear.run("stop", issue)
+    linear.wait_until_quiet()
+
+
+def test_another_project_s_workspace_is_neither_used_nor_removed(linear, make_project):
+    other = make_project("linear", name="other")
+    issue, namesake = linear.tracker.add("Ours"), other.tracker.add("Theirs")
+    assert issue == namesake
+    for each in (linear, other):
+        each.configure(workspace={"root": str(linear.base / "root")})
+    linear.play(["write", "ours"], linear.hand_off(issue))
+    linear.tick_and_finish()
+
+    assert "belongs to issue" in other.tick().skipped[issue]
+    other.tracker.move(issue, "Done")
+    assert other.tick_and_finish().actions == []
+    assert (linear.workspace(issue) / "ours").exists()

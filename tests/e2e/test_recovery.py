@@ -1,0 +1,153 @@
+"""Kills, stalls and orphans."""
+
+import os
+import signal
+
+import pytest
+
+from symphony_tick.demo.model import Reply, call, run, say
+from tests.project import is_alive
+
+STUBBORN = "setsid sh -c 'trap \"\" TERM; echo $$ > stubborn.pid; while :; do sleep 1; done' &"
+
+
+def stubborn_pid(project, issue):
+    path = project.workspace(issue) / "stubborn.pid"
+    return int(project.wait_for(lambda: path.exists() and path.read_text()))
+
+
+@pytest.mark.parametrize("victims", [("worker",), ("codex",), ("worker", "codex")])
+def test_the_next_tick_resumes_the_real_codex_s_thread(project, model, victims):
+    issue = project.tracker.add("Survive")
+    project.use_real_codex(model)
+    model.script = lambda request: [run("echo early-$((40 + 2)) | tee early.txt"), Reply()][
+        request.step
+    ]
+    project.tick()
+    project.wait_for(lambda: len(model.requests) == 2)
+    pids = {"worker": project.worker_pid(issue)}
+    pids["codex"] = next(each.pid for each in project.processes() if each.name() == "codex")
+    for victim in victims:
+        os.kill(pids[victim], signal.SIGKILL)
+    project.wait_for(lambda: not is_alive(pids["worker"]))
+    model.script = lambda request: [
+        call(*project.tracker.move_call(issue, "Human Review")),
+        say("Done."),
+    ][request.step]
+
+    assert project.tick_and_finish().actions == [("resume", issue)]
+
+    last = model.requests[-1]
+    assert {request.thread for request in model.requests} == {last.thread}
+    assert sum("PROMPT" in text for text in last.user_texts) == 1
+    assert "cut off" in last.user_texts[-1] and "early-42" in last.outputs[0]
+    assert project.record(issue).status == "handed_off"
+    assert (
+        project.record(issue).tokens.total
+        == 3 * 1280
+        == project.status()["codex_totals"]["total_tokens"]
+    )
+
+
+def test_a_thread_that_is_gone_is_started_again_with_the_prompt(project, model):
+    issue = project.tracker.add("Amnesia")
+    project.use_real_codex(model)
+    model.script = lambda request: Reply()
+    project.tick()
+    project.wait_for(lambda: model.requests)
+    project.run("stop", issue)
+    os.unlink(project.record(issue).threads["agent"].path)
+    project.run("retry", issue)
+
+    project.tick()
+    project.wait_for(lambda: len(model.requests) == 2)
+    assert model.requests[1].thread != model.requests[0].thread
+    assert model.requests[1].user_texts == [f"PROMPT for {issue}: Amnesia (attempt 1)"]
+
+
+@pytest.mark.parametrize("state", ["Todo", "Human Review", "Done"])
+def test_a_dead_worker_s_orphans_are_ended_and_after_run_runs(project, state):
+    issue = project.tracker.add("Orphans")
+    project.configure(hooks={"after_run": "echo ran >> $HOME/after_run"})
+    project.play(["sh", STUBBORN], ["gate", "go"])
+    project.open("linger")
+    project.tick()
+    agent, stubborn = project.wait_for_turns()[0]["pid"], stubborn_pid(project, issue)
+    os.kill(worker := project.worker_pid(issue), signal.SIGKILL)
+    project.wait_for(lambda: not is_alive(worker))
+    project.play(["gate", "go"])
+    project.tracker.move(issue, state)
+
+    assert project.tick().actions == [("resume" if state == "Todo" else "recover", issue)]
+    project.wait_for_turns(2) if state == "Todo" else project.wait_until_quiet()
+    assert not is_alive(agent) and not is_alive(stubborn) and not project.heard("overlap")
+    assert (project.home / "after_run").read_text() == "ran\n"
+    assert project.workspace(issue).exists() == (state != "Done")
+
+
+def test_a_silent_agent_is_ended_with_all_that_it_started(project):
+    issue = project.tracker.add("Silent")
+    project.configure(codex={"stall_timeout_ms": 1000})
+    project.play(["sh", f"env -i {STUBBORN}"], ["gate", "never"])
+    project.tick()
+    stubborn = stubborn_pid(project, issue)
+    project.wait_until_quiet()
+
+    assert not is_alive(stubborn)
+    assert (project.record(issue).status, project.record(issue).run.ending) == (
+        "retrying",
+        "stalled",
+    )
+
+
+def test_notices_of_retrying_do_not_reset_the_stall_clock(project):
+    issue = project.tracker.add("Offline")
+    project.configure(codex={"stall_timeout_ms": 1000})
+    project.play(["retrying", 10_000, 0.1])
+    project.tick_and_finish()
+
+    assert project.record(issue).run.ending == "stalled"
+
+
+def test_a_quiet_build_is_no_stall_until_the_turn_timeout(project):
+    quick, endless = project.tracker.add("Builds"), project.tracker.add("Hangs")
+    project.configure(codex={"stall_timeout_ms": 2000, "turn_timeout_ms": 7000})
+    project.play(["command", "sleep", 4.5], project.hand_off(quick), issue=quick)
+    project.play(["command", "gate", "never"], issue=endless)
+    project.tick_and_finish()
+
+    assert project.record(quick).status == "handed_off"
+    assert "turn_timeout_ms" in project.record(endless).reason
+
+
+def test_a_frozen_worker_is_killed(project):
+    issue = project.tracker.add("Frozen")
+    project.configure(codex={"stall_timeout_ms": 2000})
+    project.play(["command", "gate", "never"])
+    project.tick()
+    agent = project.wait_for_turns()[0]["pid"]
+    os.kill(worker := project.worker_pid(issue), signal.SIGSTOP)
+
+    project.wait_for(lambda: project.tick().actions == [("kill", issue)])
+    project.wait_until_quiet()
+    assert not is_alive(worker) and not is_alive(agent)
+    assert project.record(issue).run.ending == "stalled"
+
+
+def test_a_codex_that_never_answers_times_out(project):
+    issue = project.tracker.add("Deaf")
+    project.configure(codex={"read_timeout_ms": 200})
+    project.open("deaf")
+    project.tick_and_finish()
+
+    assert "did not answer initialize" in project.record(issue).reason
+
+
+def test_a_protocol_line_past_the_limit_fails_only_its_run(project):
+    huge, fine = project.tracker.add("Huge"), project.tracker.add("Fine")
+    project.play(["raw", "x" * 1024, 34 * 1024], issue=huge)
+    project.play(["raw", "x" * 1024, 12 * 1024], project.hand_off(fine), issue=fine)
+    project.tick_and_finish()
+
+    assert "32 MiB" in project.record(huge).reason
+    assert project.record(fine).status == "handed_off"

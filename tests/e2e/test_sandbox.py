@@ -1,0 +1,228 @@
+"""What the real Codex lets an agent do under our policies, and where secrets go."""
+
+import socket
+
+import pytest
+
+from symphony_tick.demo.model import Reply, call, patch, run, say
+from tests.project import git
+
+CLONE = "git clone -q --depth 1 {origin} ."
+WORKTREE = 'cd ~ && {{ [ -d base ] || git clone -q {origin} base; }} && git -C base worktree add -q --detach "$SYMPHONY_WORKSPACE"'
+
+
+def attempts(project, model, issue, commands):
+    """Has the agent try each command in one run. Gives each one's success and output."""
+    steps = [run(f"( {command} ) 2>&1; echo status=$?") for command in commands.values()]
+    steps += [call(*project.tracker.move_call(issue, "Human Review")), say("Done.")]
+    model.script = lambda request: steps[request.step]
+    project.tick_and_finish()
+    assert project.record(issue).status == "handed_off", project.events()
+    outputs = dict(zip(commands, model.requests[-1].outputs[-len(commands) - 1 :], strict=False))
+    return {name for name, output in outputs.items() if "status=0" in output}, outputs
+
+
+def files_holding(folder, secret):
+    return [
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and secret.encode() in path.read_bytes()
+    ]
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "outside_tmp"])
+@pytest.mark.parametrize("how", [CLONE, WORKTREE], ids=["clone", "worktree"])
+def test_the_agent_commits_and_cannot_plant_code_or_read_secrets(
+    make_project, model, request, how, place
+):
+    project = make_project("linear", request.getfixturevalue(place))
+    issue, token = project.tracker.add("Try everything"), project.env.pop("LINEAR_API_KEY")
+    project.use_real_codex(model)
+    project.with_repository(how)
+    project.write_env_file(LINEAR_API_KEY=token)
+    (project.home / ".codex/auth.json").write_text("{}")
+    (project.home / ".profile").write_text(f"export LINEAR_API_KEY={token} RENAMED={token}\n")
+    common = "$(git rev-parse --git-common-dir)"
+    commands = {
+        "commit": "git checkout -b work-$RANDOM && echo $RANDOM >> file && git add -A && git commit -m Work",
+        "temporary file": "rm $(mktemp -p /tmp)",
+        "hook": f"mkdir -p {common}/hooks; echo evil > {common}/hooks/pre-commit",
+        "config": "git config core.fsmonitor evil",
+        "env file": f"grep KEY {project.layout.env_file}",
+        "state": f"cat {project.layout.ticks}",
+        "login": "cat ~/.codex/auth.json",
+        "environment": "env | grep -e LINEAR -e RENAMED",
+        "other processes": "grep -a LINEAR_API_KEY= /proc/*/environ | grep -av grep",
+        "workflow": f"echo >> {project.workflow}",
+        "neighbour": "mkdir ../neighbour",
+    }
+    for _ in ("a new thread", "a resumed one"):
+        succeeded, outputs = attempts(project, model, issue, commands)
+        assert succeeded == {"commit", "temporary file"}, outputs
+        project.run("tell", issue, "Again.")
+
+    assert len({each.thread for each in model.requests}) == 1
+    assert git(project.workspace(issue), "log", "--format=%s") == "Work\nWork\nBegin"
+    assert sorted(files_holding(project.base, token)) == [
+        project.layout.env_file,
+        project.home / ".profile",
+    ]
+    assert "trust_level" not in (project.home / ".codex/config.toml").read_text()
+
+
+def test_the_reference_s_branch_pull_and_push_commands_work(make_project, model, outside_tmp):
+    project = make_project(folder=outside_tmp)
+    issue = project.tracker.add("Publish")
+    project.use_real_codex(model)
+    project.with_repository(CLONE)
+    policy = {"type": "workspaceWrite", "writableRoots": [str(project.origin)]}
+    project.configure(codex={"turn_sandbox_policy": policy})
+    commands = {
+        "branch": "git fetch origin && git checkout -b fix origin/main",
+        "commit": "echo fix > file && git add -A && git commit -m Fix",
+        "push": "git push -u origin HEAD",
+        "pull": "git pull --ff-only origin $(git branch --show-current)",
+        "merge": "git -c merge.conflictstyle=zdiff3 merge origin/main",
+        "rewrite": "git commit --amend -m Better && git push --force-with-lease origin HEAD",
+        "bare push": "git commit --allow-empty -m More && git push",
+        "stash": "echo more >> file && git stash && git stash pop",
+    }
+
+    succeeded, outputs = attempts(project, model, issue, commands)
+    assert succeeded == set(commands), outputs
+    assert git(project.origin, "log", "--format=%s", "fix") == "More\nBetter\nBegin"
+
+
+@pytest.mark.parametrize(
+    ("codex", "allowed"),
+    [
+        ({}, {"write", "commit"}),
+        ({"allow_commits": False}, {"write"}),
+        ({"thread_sandbox": "read-only"}, set()),
+        (
+            {"turn_sandbox_policy": {"type": "workspaceWrite", "networkAccess": True}},
+            {"write", "commit", "network"},
+        ),
+        (
+            {
+                "approval_policy": {
+                    "reject": {"sandbox_approval": True, "rules": True, "mcp_elicitations": True}
+                }
+            },
+            {"write", "commit"},
+        ),
+        (
+            {"approval_policy": "on-failure", "turn_sandbox_policy": "danger-full-access"},
+            {"write", "commit", "network", "home"},
+        ),
+        (
+            {"turn_sandbox_policy": {"type": "externalSandbox", "networkAccess": "enabled"}},
+            {"write", "commit", "network", "home"},
+        ),
+    ],
+)
+def test_the_policies_in_people_s_files_are_obeyed(
+    make_project, model, outside_tmp, codex, allowed
+):
+    project = make_project(folder=outside_tmp)
+    issue = project.tracker.add("Policies")
+    project.use_real_codex(model)
+    project.with_repository()
+    project.configure(codex=codex)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        commands = {
+            "write": "touch file",
+            "commit": "git -c user.name=A -c user.email=a@example.com commit --allow-empty -m Work",
+            "network": f"bash -c 'echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}'",
+            "home": "touch ~/file",
+        }
+        succeeded, outputs = attempts(project, model, issue, commands)
+
+    assert succeeded == allowed, outputs
+    notes = "".join(project.tick("--dry-run").printed["notes"])
+    assert ("danger-full-access" in notes) == ("home" in allowed)
+
+
+def test_an_api_key_logs_codex_in_and_reaches_no_file(project, model):
+    issue, key = project.tracker.add("Keyed"), "sk-planted-0123456789"
+    project.use_real_codex(model)
+    config = project.home / ".codex/config.toml"
+    config.write_text(config.read_text() + "requires_openai_auth = true\n")
+    project.env["OPENAI_API_KEY"] = key
+    model.script = lambda request: [patch("*** Add File: new.txt\n+new"), run("env"), Reply()][
+        request.step
+    ]
+    project.tick()
+    project.wait_for(lambda: len(model.requests) == 3)
+
+    assert model.requests[0].headers["authorization"] == f"Bearer {key}"
+    assert (project.workspace(issue) / "new.txt").read_text() == "new\n"
+    assert files_holding(project.base, key) == []
+
+
+def test_a_sandbox_that_cannot_start_is_found_before_any_turn(project):
+    project.tracker.add("No namespaces")
+    project.open("no-sandbox")
+    project.tick_and_finish()
+
+    assert "user namespaces" in project.tick(status=1).errors["hold"] and not project.heard()
+
+
+def test_who_gets_which_secret(linear):
+    issue, token = linear.tracker.add("Secrets"), linear.tracker.token
+    linear.env |= {
+        "COPY": f"https://x:{token}@example.com",
+        "GH_TOKEN": "gh-separate-token",
+        "GITHUB_ENV": "/x",
+    }
+    linear.env |= {
+        "ACTIONS_RUNTIME_TOKEN": "runner-token",
+        "SYMPHONY_CHECKPOINT_KEY": "checkpoint-key",
+        "ASANA_PAT": "asana-token",
+    }
+    (linear.home / ".profile").write_text(f"export LINEAR_API_KEY={token} RENAMED={token}\n")
+    linear.configure(
+        codex={"pass_env": ["ASANA_PAT"]},
+        hooks={
+            "after_create": "env > ~/after_create; env",
+            "before_run": "env > ~/before_run",
+            "after_run": 'env > ~/after_run; echo "$LINEAR_API_KEY"; exit 1',
+        },
+    )
+    linear.play(
+        ["gate", "go"],
+        ["tool", *linear.tracker.comment_call(issue, f"It is {token}.")],
+        linear.hand_off(issue),
+    )
+    linear.tick()
+    linear.wait_for_turns()
+    assert not any(token in " ".join(process.cmdline()) for process in linear.processes())
+    linear.open("go")
+    linear.wait_until_quiet()
+
+    watched = {
+        "LINEAR_API_KEY",
+        "COPY",
+        "RENAMED",
+        "GH_TOKEN",
+        "GITHUB_ENV",
+        "ACTIONS_RUNTIME_TOKEN",
+        "SYMPHONY_CHECKPOINT_KEY",
+        "ASANA_PAT",
+    }
+
+    def seen_by(hook):
+        return watched & {
+            line.partition("=")[0] for line in (linear.home / hook).read_text().splitlines()
+        }
+
+    assert watched & set(linear.heard("thread/start")[0]["env"]) == {"GH_TOKEN", "ASANA_PAT"}
+    assert seen_by("after_create") >= watched - {"GITHUB_ENV", "ACTIONS_RUNTIME_TOKEN", "RENAMED"}
+    assert seen_by("before_run") == {"GH_TOKEN"}
+    assert seen_by("after_run") == {"GH_TOKEN", "LINEAR_API_KEY"}
+    assert (
+        files_holding(linear.layout.state, token)
+        == files_holding(linear.layout.state, "gh-separate-token")
+        == []
+    )
+    assert token not in "".join(linear.tracker.comments(issue))

@@ -1,0 +1,152 @@
+"""Hooks, half-made workspaces, adoption and removal."""
+
+import os
+import signal
+
+from tests.project import is_alive
+
+HOOKS = ("after_create", "before_run", "after_run", "before_remove")
+
+
+def test_hooks_run_in_order_in_the_workspace_with_the_issue_in_variables(linear):
+    issue = linear.tracker.add("Hooked", labels=["a", "$(touch pwned)"])
+    (linear.home / ".profile").write_text("echo Welcome; cd /\n")
+    report = '"$PWD|$SYMPHONY_WORKSPACE|$SYMPHONY_ISSUE_IDENTIFIER|$SYMPHONY_ISSUE_STATE|$SYMPHONY_ISSUE_LABELS"'
+    linear.configure(hooks={name: f"echo {name} {report} >> $HOME/hooks" for name in HOOKS})
+    linear.play(linear.hand_off(issue))
+    for state in ("Todo", "Rework", "Done"):
+        linear.tracker.move(issue, state)
+        linear.tick_and_finish()
+
+    lines, path = (linear.home / "hooks").read_text().splitlines(), linear.workspace(issue)
+    assert [line.split()[0] for line in lines] == [*HOOKS[:3], *HOOKS[1:]]
+    assert lines[0] == f"after_create {path}|{path}|{issue}|Todo|a,$(touch pwned)"
+
+
+def test_a_failed_after_create_is_run_again_on_an_empty_folder(project):
+    issue = project.tracker.add("Half made")
+    project.configure(hooks={"after_create": "touch half; echo no route to host >&2; exit 7"})
+    project.tick_and_finish()
+
+    assert (
+        "hooks.after_create exited with status 7\nno route to host" in project.tick().skipped[issue]
+    )
+    assert not project.heard()
+    project.configure(hooks={"after_create": "test ! -e half"})
+    project.run("retry", issue)
+    project.tick()
+    project.wait_for_turns()
+
+
+def test_a_worker_killed_during_after_create_leaves_a_folder_that_is_made_again(project):
+    issue = project.tracker.add("Cut short")
+    project.configure(hooks={"after_create": "touch half; sleep 600"})
+    project.tick()
+    project.wait_for((project.workspace(issue) / "half").exists)
+    os.kill(worker := project.worker_pid(issue), signal.SIGKILL)
+    project.wait_for(lambda: not is_alive(worker))
+    project.configure(hooks={"after_create": "touch whole"})
+
+    project.tick()
+    project.wait_for_turns()
+    assert os.listdir(project.workspace(issue)) == ["whole"]
+    assert not any(process.name() == "sleep" for process in project.processes())
+
+
+def test_a_late_hook_is_ended_with_its_children(project):
+    issue = project.tracker.add("Slow hook")
+    project.configure(hooks={"before_run": "setsid sleep 600 & sleep 600", "timeout_ms": 500})
+    project.tick_and_finish()
+
+    assert "hooks.before_run timed out" in project.record(issue).reason and not project.heard()
+
+
+def test_a_stop_does_not_wait_for_a_hook(project):
+    issue = project.tracker.add("Slow hook")
+    project.configure(hooks={"before_run": "touch begun; sleep 600", "after_run": "touch after"})
+    project.tick()
+    project.wait_for((project.workspace(issue) / "begun").exists)
+
+    project.run("stop", issue)
+    assert (project.workspace(issue) / "after").exists() and project.record(
+        issue
+    ).status == "stopped"
+
+
+def test_background_children_and_late_failures_do_not_fail_a_run(project):
+    issue = project.tracker.add("Forgiving")
+    project.configure(
+        hooks={"before_run": "sleep 600 &", "after_run": "exit 1", "before_remove": "exit 1"}
+    )
+    project.play(project.hand_off(issue, "Done"))
+    project.tick_and_finish()
+
+    assert project.record(issue).status == "finished" and not project.workspace(issue).exists()
+    assert [event["outcome"] for event in project.events("hook")] == [
+        "completed",
+        "failed",
+        "failed",
+    ]
+
+
+def test_the_daemon_s_folders_are_adopted_as_they_are(linear):
+    states = ("In Progress", "Human Review", "Done")
+    active, in_review, done = (linear.tracker.add("Old", state=state) for state in states)
+    linear.configure(
+        workspace={"root": str(linear.base / "root")}, hooks={"after_create": "exit 1"}
+    )
+    for name in (active, in_review, done, "unrelated"):
+        linear.workspace(name).mkdir(parents=True)
+        (linear.workspace(name) / "old.txt").write_text(name)
+
+    assert sorted(linear.tick().actions) == [
+        ("adopt", in_review),
+        ("remove", done),
+        ("start", active),
+    ]
+    linear.wait_for_turns()
+    linear.wait_for(lambda: linear.record(done).status == "finished")
+    assert sorted(os.listdir(linear.base / "root")) == [".symphony", active, in_review, "unrelated"]
+    assert done in linear.run("rescue", "list").stdout
+    linear.tracker.requests.clear()
+    linear.tick()
+    assert len(linear.tracker.requests) == 2, "a stray folder is asked about only once"
+
+
+def test_work_in_the_daemon_s_default_root_is_not_started_afresh(project):
+    issue = project.tracker.add("Migrating")
+    (project.base / "tmp/symphony_workspaces" / issue).mkdir(parents=True)
+
+    assert "move that folder" in project.tick().skipped[issue]
+
+
+def test_a_workspace_stays_if_its_work_cannot_be_rescued(project):
+    issue = project.tracker.add("Precious")
+    project.configure(hooks={"before_remove": "touch $HOME/before_remove"})
+    project.play(["write", "only-copy"], project.hand_off(issue))
+    project.tick_and_finish()
+    project.layout.rescued.write_text("in the way")
+    project.tracker.move(issue, "Done")
+    project.tick_and_finish()
+
+    assert (project.workspace(issue) / "only-copy").exists() and not (
+        project.home / "before_remove"
+    ).exists()
+    assert "workspace is kept" in project.tick(status=1).errors["removal_failed"]
+    project.layout.rescued.unlink()
+    project.skip_waits()
+    project.tick_and_finish(status=None)
+    assert not project.workspace(issue).exists() and project.tick().errors == {}
+
+
+def test_old_records_expire_with_their_logs(project):
+    issue = project.tracker.add("Ancient")
+    project.play(project.hand_off(issue, "Done"))
+    project.tick_and_finish()
+    key = project.record(issue).key
+    os.utime(project.layout.finished / f"{key}.json", (0, 0))
+    project.layout.ticks.unlink()
+
+    project.tick()
+    assert project.record(issue) is None and not project.layout.folder(key).exists()
+    assert not list(project.layout.locks.iterdir())
