@@ -24,6 +24,9 @@ without_logins() {
 [ ! -L "$1" ] && top=$(resolve "$1" /) || fail "$1 is not a folder."
 shift
 top_gitdir=$top
+# What a git dir holds while a merge, a rebase or the like is under way.
+UNDER_WAY='MERGE_HEAD MERGE_MSG MERGE_MODE CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD
+  rebase-merge rebase-apply sequencer'
 
 # Not in /tmp, where a sandboxed agent could write our config.
 make_scratch() {

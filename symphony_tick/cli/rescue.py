@@ -1,0 +1,73 @@
+"""`rescue list` and `rescue restore`. Neither needs the workflow to load."""
+
+import os
+from pathlib import Path
+
+import click
+
+from symphony_tick.cli.options import PATH, as_json, with_layout
+from symphony_tick.cli.output import say, say_json
+from symphony_tick.errors import Fault, UsageFault
+from symphony_tick.registry.layout import Layout
+from symphony_tick.text import timestamp
+
+
+@click.group()
+def rescue() -> None:
+    """Get back work from a removed workspace."""
+
+
+@rescue.command("list")
+@as_json
+@with_layout
+def list_rescued(layout: Layout, as_json: bool) -> None:
+    """List the work that was saved from removed workspaces, oldest first."""
+    from symphony_tick.workspace.rescue import SNAPSHOT, rescued
+
+    rows = [
+        {
+            "issue_identifier": about.issue_identifier,
+            "issue_id": about.issue_id,
+            "title": about.title,
+            "name": folder.name,
+            "saved_at": timestamp(about.saved_at),
+            "bytes": (folder / SNAPSHOT).stat().st_size,
+            "path": str(folder),
+        }
+        for folder, about in rescued(layout).items()
+    ]
+    if as_json:
+        say_json({"rescued": rows})
+        return
+    for row in rows:
+        say("Rescued {issue_identifier} at {saved_at} as {name}: {title}".format_map(row))
+    if not rows:
+        say(f"No work has been rescued under {layout.workflow}.")
+
+
+@rescue.command()
+@click.argument("issue")
+@click.argument("folder", metavar="DIR", type=PATH)
+@with_layout
+def restore(layout: Layout, issue: str, folder: Path) -> None:
+    """Put ISSUE's latest rescued work into DIR, which must be new or empty.
+
+    For an earlier one, give its name from `rescue list` in place of ISSUE.
+    """
+    from symphony_tick.workspace import rescue as saved
+    from symphony_tick.workspace.local import LocalHost
+
+    found = saved.matching(layout, issue)
+    if not found:
+        message = f"{issue} has no rescued work. `symphony-tick rescue list` shows what there is."
+        raise UsageFault("not_rescued", message)
+    partial = saved.restore(LocalHost(os.environ), found[-1], folder)
+    for earlier in found[:-1]:
+        say(f"There is an earlier one too: symphony-tick rescue restore {earlier.name} DIR")
+    if partial:
+        raise Fault(
+            "history_gone",
+            f"{folder / partial[0]} got only its new and changed files:"
+            " this work came in a checkpoint, and the remote did not supply the rest.",
+        )
+    say(f"Restored {found[-1].name} to {folder}.")
