@@ -67,10 +67,10 @@ def save_work(host: Host, record: Record, folder: Path, *, thin: bool) -> bool:
 def publish(draft: Path, folder: Path) -> Path:
     """Moves saved work into place, so that it survives a power cut."""
     for path in (draft / SNAPSHOT, draft / ABOUT, draft):
-        _flush(path)
+        flush(path)
     make_private_folder(folder.parent)
     draft.rename(folder)
-    _flush(folder.parent)
+    flush(folder.parent)
     return folder
 
 
@@ -173,7 +173,7 @@ def _discard(folder: Path) -> None:
         shutil.rmtree(folder.rename(folder.with_name(f".{os.urandom(6).hex()}")))
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -100,9 +100,9 @@ def _check_entries(archive: tarfile.TarFile, *, links: bool) -> None:
     size = 0
     leaves: set[PurePosixPath] = set()
     for count, entry in enumerate(archive):
-        path = _within(entry.name)
+        path = within(entry.name)
         # Nothing is written through a link, or linked to through one.
-        target = _within(entry.linkname) if entry.islnk() else path
+        target = within(entry.linkname) if entry.islnk() else path
         if path in leaves or not leaves.isdisjoint([*path.parents, *target.parents]):
             raise ValueError(entry.name)
         if entry.isdev() and not entry.isfifo():
@@ -117,7 +117,8 @@ def _check_entries(archive: tarfile.TarFile, *, links: bool) -> None:
             raise Fault("too_large", message)
 
 
-def _within(name: str) -> PurePosixPath:
+def within(name: str) -> PurePosixPath:
+    """An archive's name for a file. Raises `ValueError` if it leads out of the archive."""
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(name)

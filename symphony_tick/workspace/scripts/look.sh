@@ -59,7 +59,7 @@ print_changes() {
   local from=$base start= tip name path only=()
   take_in_changes
   if [ -n "$prefix" ] || ! is_commit "$from"; then
-    from=$(reflog '%H %gs' | awk 'END { if ($2 != "commit") print $1 }')
+    from=$(reflog '%H %gs' | awk 'END { if ($2 == "clone:" || NF == 1) print $1 }')
   elif [ -n "$exactly" ]; then
     print_difference diff-index --cached "$from"
     return

@@ -82,7 +82,7 @@ save_index() {
 }
 
 pack_thin() {
-  local path
+  local origin
   { cat "$work/tips" "$work/extras"; negated "$work/published"; } |
     g pack-objects -q --revs --missing=allow-any --delta-base-offset --stdout >"$out/pack"
   { sed -n 's/^-//p' "$work/range"
@@ -94,12 +94,12 @@ pack_thin() {
     g log --max-parents=0 --format=%ct "$head" -- | sort -n | sed -n 1p >"$out/since"
   fi
   # A checkout need not give the bytes or the mode that a new or changed file has here.
-  while read -r path; do
-    g diff-index -z --cached --name-only --diff-filter=AMT --ignore-submodules=all "$path"
-  done < <(g rev-list --boundary --stdin < <(echo "$staged"; negated "$work/published") |
-    sed -n 's/^-//p' | sed -n 1p) >"$work/touched"
+  origin=$({ echo "$head"; negated "$work/published"; } |
+    g rev-list --first-parent --parents --stdin | awk 'END { print $2 }')
+  echo "${origin:-$head}" >"$out/origin"
   add_files <"$work/present"
-  tracked_on_disk <"$work/touched" | add_files
+  g diff-index -z --cached --name-only --diff-filter=AMT --ignore-submodules=all "${origin:-$head}" |
+    tracked_on_disk | add_files
 }
 
 # Keeps the issue's own history, pushed or not, and is shallow below that.

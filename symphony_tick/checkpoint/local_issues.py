@@ -1,0 +1,55 @@
+"""The local tracker's files, which people edit too, and which a fresh checkout may bring back."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from symphony_tick.registry.files import write_atomically
+from symphony_tick.workspace.host import Host
+
+FOLDER = "local-issues"
+_COUNTER = ".last-issue"
+
+
+def files_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob("*")) if _is_ours(path.name) and path.is_file()]
+
+
+def committed(host: Host, folder: Path) -> dict[str, str]:
+    """Git's id for each file at HEAD, if the folder is in the person's repository."""
+    listing = host.run(["git", "-C", str(folder), "ls-tree", "-z", "HEAD", "."], check=False).stdout
+    entries = (entry.split("\t", 1) for entry in os.fsdecode(listing).split("\0")[:-1])
+    return {name: about.split()[-1] for about, name in entries}
+
+
+def restore(copies: list[tuple[Path, dict[str, str]]], folder: Path) -> list[str]:
+    """`copies` has each checkpoint's folder and `committed`. Returns the files left as they are."""
+    best: dict[str, tuple[bool, float, Path, str]] = {}
+    for source, ids in copies:
+        for path in files_in(source):
+            origin = ids.get(path.name, "")
+            # A copy as it was checked out is never the newer one, whatever its time says.
+            rank = (not _has_id(path, origin), path.stat().st_mtime, path, origin)
+            best[path.name] = max(rank, best.get(path.name, rank))
+    kept = []
+    for name, (is_edited, saved_at, path, origin) in best.items():
+        target, content = folder / name, path.read_bytes()
+        if target.exists():
+            if not is_edited or target.read_bytes() == content:
+                continue
+            if target.stat().st_mtime > saved_at and not _has_id(target, origin):
+                kept.append(name)
+                continue
+        write_atomically(target, content, mode=0o666)
+        os.utime(target, (saved_at, saved_at))
+    return kept
+
+
+def _is_ours(name: str) -> bool:
+    return name == _COUNTER or (name.lower().endswith(".md") and not name.startswith("."))
+
+
+def _has_id(path: Path, blob_id: str) -> bool:
+    content = path.read_bytes()
+    kind = "sha256" if len(blob_id) == 64 else "sha1"
+    return hashlib.new(kind, b"blob %d\0%s" % (len(content), content)).hexdigest() == blob_id

@@ -1,0 +1,263 @@
+"""Taking over from checkpoints. Workspaces are made later, by the workers that need them."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from symphony_tick.checkpoint import archive, local_issues, shares
+from symphony_tick.checkpoint.save import THREADS, Outcome
+from symphony_tick.checkpoint.setting import Setting, between_ticks
+from symphony_tick.errors import Fault, UsageFault
+from symphony_tick.registry import ledger, locks, records, stored, ticks
+from symphony_tick.registry.files import make_private_folder, names_in, write_json
+from symphony_tick.registry.layout import Layout, safe_name
+from symphony_tick.registry.record import Record, Status
+from symphony_tick.shard import parse_shard
+from symphony_tick.workspace import rescue
+from symphony_tick.workspace.hosts import open_host
+
+_Identity = tuple[str, str]
+
+
+@dataclass
+class _Source:
+    """One unpacked checkpoint, which is laid out like a state folder."""
+
+    layout: Layout
+    manifest: archive.Manifest
+    records: list[Record]
+    ledger: ledger.Ledger
+
+
+def restore(layout: Layout, paths: list[Path]) -> Outcome:
+    """Reads every file to its end before it changes anything. A missing one is passed over."""
+    outcome, setting = Outcome(), Setting.of(layout)
+    present = [path for path in paths if path.exists()]
+    for path in paths:
+        if path not in present:
+            outcome.notes.append(f"{path} does not exist, so nothing comes from it.")
+    if present:
+        with between_ticks(layout) as scratch:
+            sources = [_open(setting, path, scratch / str(n)) for n, path in enumerate(present)]
+            sources.sort(key=lambda source: source.manifest.saved_at)
+            _Restorer(setting, sources, outcome).run()
+    return outcome
+
+
+def _open(setting: Setting, path: Path, folder: Path) -> _Source:
+    manifest = archive.read(path.absolute(), folder, setting.key)
+    if manifest.local_scope and not setting.local_scope:
+        raise UsageFault(
+            "invalid_workflow",
+            f"{path} holds local issues, but {setting.layout.workflow} does not load or names"
+            " another tracker. `symphony-tick check` says which.",
+        )
+    try:
+        layout = replace(setting.layout, state=folder, shard=parse_shard(manifest.shard))
+        files = [*records.paths_in(layout.finished), *records.paths_in(layout.records)]
+        found = [stored.parse(Record, file.read_bytes(), path) for file in files]
+        counts = stored.read(ledger.Ledger, layout.ledger) or ledger.Ledger()
+    except (UsageFault, stored.Damaged, IsADirectoryError, NotADirectoryError):
+        raise stored.Damaged(path) from None
+    for record in found:
+        if record.key != safe_name(record.key).lstrip(".") or not 0 < len(record.key) < 100:
+            raise stored.Damaged(path)
+        if record.scope == manifest.local_scope:
+            record.scope = setting.local_scope or record.scope
+    return _Source(layout, manifest, found, counts)
+
+
+def _identity(record: Record) -> _Identity:
+    return record.scope, record.issue.id
+
+
+class _Restorer:
+    def __init__(self, setting: Setting, sources: list[_Source], outcome: Outcome) -> None:
+        self._setting, self._layout = setting, setting.layout
+        self._sources, self._outcome = sources, outcome
+        self._host = open_host(None, setting.environment)
+        self._newest: dict[_Identity, tuple[Record, _Source]] = {}
+        for source in sources:
+            for record in source.records:
+                rival, _ = self._newest.get(_identity(record), (record, source))
+                if record.changed_at >= rival.changed_at:
+                    self._newest[_identity(record)] = record, source
+        self._here = {
+            _identity(record): record
+            for folder in (self._layout.finished, self._layout.records)
+            for record in records.read_all(folder)[0]
+        }
+
+    def run(self) -> None:
+        layout, memory = self._layout, ticks.read(self._layout)
+        self._give_up_other_shards_issues()
+        self._note_missing_shards()
+        self._local_issues()
+        self._ledger(is_same_shard=memory.shard == str(layout.shard))
+        for source in self._sources:
+            for folder, about in rescue.rescued(source.layout).items():
+                target = layout.rescued / folder.name
+                if layout.shard.owns(about.issue_id) and not target.exists():
+                    rescue.publish(folder, target)
+        watches = ticks.read_watches(layout)
+        theirs = {id(source): ticks.read_watches(source.layout) for source in self._sources}
+        for record, source in self._newest.values():
+            if layout.shard.owns(record.issue.id) and self._take(record, source):
+                self._outcome.issues += 1
+                if watch := theirs[id(source)].by_key.get(record.key):
+                    watches.by_key[record.key] = watch
+        write_json(layout.watches, watches)
+        for source in reversed(self._sources):
+            if source.layout.shard == layout.shard and not layout.events.exists():
+                _move(source.layout.events, layout.events)
+        firsts = [memory.first_at, *(source.manifest.first_tick_at for source in self._sources)]
+        memory.first_at, memory.shard = min(filter(None, firsts), default=None), str(layout.shard)
+        write_json(layout.ticks, memory)
+
+    def _give_up_other_shards_issues(self) -> None:
+        """After a change of shard, the checkpoints take these to their new owners."""
+        layout = self._layout
+        leaving = [
+            record
+            for record in self._here.values()
+            if not layout.shard.owns(record.issue.id) and record.status is not Status.FINISHED
+        ]
+        for record in leaving:
+            saved, _ = self._newest.get(_identity(record), (None, None))
+            is_live = locks.is_held(layout.lock(*_identity(record)))
+            if is_live or not saved or saved.changed_at < record.changed_at:
+                raise Fault(
+                    "unsaved_work",
+                    f"{record.issue.identifier} would leave shard {layout.shard}, but its latest"
+                    f" work is in none of these files. Stop it, and save {layout.state} first.",
+                )
+        for record in leaving:
+            rescue.discard_carried(layout, record)
+            shutil.rmtree(layout.inboxes / record.key, ignore_errors=True)
+            (layout.records / f"{record.key}.json").unlink()
+
+    def _note_missing_shards(self) -> None:
+        given = {source.layout.shard for source in self._sources}
+        for total in {shard.total for shard in given} - {self._layout.shard.total}:
+            if missing := [n for n in range(total) if (n, total) not in given]:
+                names = ", ".join(f"{number}/{total}" for number in missing[:10])
+                self._outcome.notes.append(f"No checkpoint of shard {names} was given.")
+
+    def _local_issues(self) -> None:
+        if scope := self._setting.local_scope:
+            copies = [
+                (source.layout.state / local_issues.FOLDER, source.manifest.committed_issues)
+                for source in self._sources
+            ]
+            for name in local_issues.restore(copies, Path(scope)):
+                self._outcome.notes.append(f"{Path(scope, name)} is newer here, and is kept.")
+
+    def _ledger(self, *, is_same_shard: bool) -> None:
+        layout = self._layout
+        latest = {source.layout.shard: source for source in self._sources}
+        total = shares.total_of([(one.ledger, self._share(one)) for one in latest.values()])
+        changed_at = layout.ledger.stat().st_mtime if layout.ledger.exists() else 0
+        with ledger.editing(layout) as ours:
+            if changed_at > self._sources[-1].manifest.saved_at and is_same_shard:
+                total = shares.combined(ours, total)
+            elif is_same_shard:
+                total = shares.combined(total, ours)
+            vars(ours).update(vars(total))
+
+    def _share(self, source: _Source) -> float:
+        """How much of a checkpoint's counts is ours: as much as our issues used of it."""
+        shard = self._layout.shard
+        theirs = [record for record in source.records if source.layout.shard.owns(record.issue.id)]
+        used = sum(record.tokens.counted for record in theirs)
+        if not used:
+            return float(source.layout.shard.number % shard.total == shard.number)
+        ours = (
+            record.tokens.counted
+            for record in theirs
+            if shard.owns(record.issue.id) and self._newest[_identity(record)][0] is record
+        )
+        return sum(ours) / used
+
+    def _take(self, record: Record, source: _Source) -> bool:
+        layout, name = self._layout, record.issue.identifier
+        lock = locks.take(layout.lock(*_identity(record)))
+        if lock is None:
+            self._outcome.notes.append(f"{name} is running here, and is left as it is.")
+            return False
+        try:
+            known = self._here.get(_identity(record), record)
+            ours = None
+            with suppress(stored.Damaged):
+                ours = records.load(layout, known.key)
+            if ours and ours.changed_at > record.changed_at:
+                self._outcome.notes.append(f"{name} is newer here, and is left as it is.")
+            if (
+                ours
+                and _identity(ours) == _identity(record)
+                and ours.changed_at >= record.changed_at
+            ):
+                return False
+            self._replace(ours, record, source.layout)
+            return True
+        finally:
+            os.close(lock)
+
+    def _replace(self, ours: Record | None, record: Record, source: Layout) -> None:
+        """The record is written last, so that a restore that was cut short can be run again."""
+        layout, key = self._layout, record.key
+        for name in names_in(source.folder(key)):
+            _move(source.folder(key) / name, layout.folder(key) / name)
+        for folder in (source.inboxes / key, *([layout.inboxes / ours.key] if ours else [])):
+            for name in names_in(folder):
+                _move(folder / name, layout.inboxes / key / name)
+        if not record.host:
+            self._threads(record, source.state / THREADS / key)
+            record.workspace = self._workspace_here(ours)
+        if rescue.has_carried(source, record):
+            rescue.keep_carried(layout, ours or record)
+            rescue.keep_carried(layout, record)
+            rescue.publish(source.carried / key, layout.carried / key)
+            if record.workspace:
+                self._outcome.notes.append(
+                    f"{record.workspace} is kept. The checkpoint's work for it will be in"
+                    " `symphony-tick rescue list` once the issue has run."
+                )
+        if record.run:
+            record.run.worker = None
+        records.save(layout, record)
+        if ours and ours.key != key:
+            for folder in (layout.records, layout.finished):
+                (folder / f"{ours.key}.json").unlink(missing_ok=True)
+
+    def _workspace_here(self, ours: Record | None) -> str | None:
+        """Never the checkpoint's own path, which may be anyone's folder on this machine."""
+        if ours and not ours.host and ours.workspace and self._host.kind(ours.workspace):
+            return ours.workspace
+        return None
+
+    def _threads(self, record: Record, folder: Path) -> None:
+        sessions = self._setting.codex_home / "sessions"
+        for thread in record.threads.values():
+            name = os.path.basename(thread.path or "")
+            if not name.endswith(".jsonl") or not (folder / name).is_file():
+                thread.path = None
+                continue
+            # Codex files a thread under the date in its name.
+            usual = sessions.joinpath(*name.partition("T")[0].split("-")[1:4], name)
+            target = usual if ".." not in usual.parts and usual.exists() else sessions / name
+            # A thread's file only grows.
+            if not target.exists() or target.stat().st_size < (folder / name).stat().st_size:
+                _move(folder / name, target)
+            thread.path = str(target)
+
+
+def _move(source: Path, target: Path) -> None:
+    """Atomic and durable, even onto another disk. A missing source is passed over."""
+    if source.is_file() and source != target:
+        make_private_folder(target.parent)
+        draft = target.with_name(f".{os.urandom(6).hex()}.tmp")
+        shutil.move(source, draft)
+        rescue.flush(draft)
+        draft.replace(target)

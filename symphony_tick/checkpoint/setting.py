@@ -1,0 +1,71 @@
+"""What saving and restoring both need to know of this machine."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from symphony_tick.checkpoint.archive import KEY
+from symphony_tick.errors import Fault
+from symphony_tick.registry.cache import Cache
+from symphony_tick.registry.files import make_private_folder
+from symphony_tick.registry.layout import Layout
+from symphony_tick.trackers import open_tracker
+from symphony_tick.workflow.environment import OUR_SECRETS, Environment
+from symphony_tick.workflow.load import parse_workflow, read_variables, read_workflow
+from symphony_tick.workflow.settings import Settings
+
+TICK_PATIENCE_S = 120
+
+
+@dataclass(frozen=True)
+class Setting:
+    layout: Layout
+    environment: Environment
+    settings: Settings | None
+    """None if the workflow does not load, which must not cost anyone their checkpoint."""
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Setting":
+        variables = read_variables(layout.env_file)
+        for path in (layout.workflow, layout.last_good_workflow):
+            with suppress(Fault):
+                source = read_workflow(path)
+                workflow = parse_workflow(source, layout.workflow, variables, layout.env_file)
+                return cls(layout, workflow.environment, workflow.settings)
+        values = frozenset(filter(None, map(variables.get, OUR_SECRETS)))
+        return cls(layout, Environment(variables, secret_values=values), None)
+
+    @property
+    def key(self) -> str:
+        return self.environment.variables.get(KEY, "").strip()
+
+    @property
+    def codex_home(self) -> Path:
+        named = self.environment.variables.get("CODEX_HOME")
+        return Path(named).expanduser().absolute() if named else self.layout.home / ".codex"
+
+    @property
+    def local_scope(self) -> str | None:
+        """The folder of the local tracker, if that is the one in use."""
+        if not self.settings or self.settings.tracker.kind != "local":
+            return None
+        return open_tracker(self.settings.tracker, Cache(self.layout.cache, read_only=True)).scope
+
+
+@contextmanager
+def between_ticks(layout: Layout) -> Iterator[Path]:
+    """Keeps ticks out, and gives a scratch folder on the state's own disk."""
+    make_private_folder(layout.state)
+    try:
+        with FileLock(layout.tick_lock, timeout=TICK_PATIENCE_S, fallback_to_soft=False):
+            for left in layout.state.glob(".checkpoint.*"):
+                shutil.rmtree(left, ignore_errors=True)
+            with tempfile.TemporaryDirectory(prefix=".checkpoint.", dir=layout.state) as scratch:
+                yield Path(scratch)
+    except Timeout:
+        raise Fault("tick_running", f"A tick still holds {layout.tick_lock}. Try again.") from None

@@ -1,0 +1,38 @@
+"""Dividing the old shards' token counts among the new ones."""
+
+from dataclasses import replace
+
+from symphony_tick.registry.ledger import Ledger
+from symphony_tick.registry.record import Tokens
+
+
+def total_of(shares: list[tuple[Ledger, float]]) -> Ledger:
+    """These fractions of these ledgers' counts, with any hold or pause that one of them has."""
+    total = Ledger()
+    for ledger, share in sorted(shares, key=lambda entry: entry[0].last_reply_at):
+        total.tokens += Tokens(*(round(count * share) for count in vars(ledger.tokens).values()))
+        total.seconds_running += ledger.seconds_running * share
+        for hour, count in ledger.counted_by_hour.items():
+            total.counted_by_hour[hour] = total.counted_by_hour.get(hour, 0) + round(count * share)
+        if ledger.hold and (not total.hold or ledger.hold.until > total.hold.until):
+            total.hold = ledger.hold
+        total.paused_at = total.paused_at or ledger.paused_at
+        total.host_holds |= ledger.host_holds
+        total.setup_failures |= ledger.setup_failures
+        total.rate_limits = ledger.rate_limits or total.rate_limits
+        total.last_reply_at = ledger.last_reply_at
+    return total
+
+
+def combined(newer: Ledger, older: Ledger) -> Ledger:
+    """Two states of one ledger. Counts only rise, so the larger of each holds the other."""
+    hours = {
+        hour: max(newer.counted_by_hour.get(hour, 0), older.counted_by_hour.get(hour, 0))
+        for hour in sorted({*newer.counted_by_hour, *older.counted_by_hour})
+    }
+    return replace(
+        newer,
+        tokens=max(newer.tokens, older.tokens, key=lambda tokens: tokens.total),
+        seconds_running=max(newer.seconds_running, older.seconds_running),
+        counted_by_hour=hours,
+    )

@@ -1,0 +1,271 @@
+# ruff: noqa: F811
+import gzip
+import io
+import json
+import os
+import shutil
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from symphony_tick.checkpoint import archive
+from symphony_tick.cli.group import symphony_tick
+from symphony_tick.issue import Issue
+from symphony_tick.registry import inbox, ledger, locks, records, ticks
+from symphony_tick.registry.files import write_json
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.record import Process, Run, Status, Thread, Tokens, new_record
+from symphony_tick.shard import parse_shard
+from symphony_tick.workspace import marks, rescue
+from tests.workspace.repositories import contents, sh, site  # noqa: F401
+
+THREAD = "rollout-2030-01-02T03-04-05-abc.jsonl"
+SECRET = "lin_api_0123456789abcdef"
+needs_gpg = pytest.mark.skipif(not shutil.which("gpg"), reason="gpg is not installed")
+
+
+class Machine:
+    def __init__(self, site, name, shard="0/1"):
+        self.site, self.home = site, site.root / name
+        self.issues = self.home / "project/issues"
+        self.issues.mkdir(parents=True)
+        workflow = self.home / "project/WORKFLOW.md"
+        workflow.write_text("---\ntracker: {kind: local}\n---\nWork.\n")
+        self.layout = Layout.of(workflow, home=self.home, shard=parse_shard(shard))
+
+    def run(self, verb, *files, status=0, **variables):
+        words = ["-w", str(self.layout.workflow), "--shard", str(self.layout.shard)]
+        result = CliRunner().invoke(
+            symphony_tick,
+            ["checkpoint", verb, *(str(self.site.root / file) for file in files), *words],
+            env={"HOME": str(self.home), **variables},
+        )
+        assert result.exit_code == status, result.output
+        return result.output
+
+    def add(self, name="A-1", work=None, **fields):
+        record = new_record(str(self.issues), Issue(name, name, "A title", "Todo"))
+        record.changed_at = 100
+        vars(record).update(fields)
+        if work:
+            record.workspace = self.site.clone("--depth 1", name=self.home / name)
+            record.base = sh(record.workspace, "git rev-parse HEAD")
+            sh(record.workspace, work)
+        thread = self.home / ".codex/sessions/2030/01/02" / THREAD.replace("abc", name)
+        thread.parent.mkdir(parents=True, exist_ok=True)
+        thread.write_text(f'"{name}"\n')
+        record.threads["agent"] = Thread(name, str(thread))
+        records.save(self.layout, record)
+        return record
+
+    def unpacked(self, name="A-1"):
+        record = records.require(self.layout, name)
+        record.workspace = self.site.clone("--depth 1", name=self.home / name)
+        rescue.unpack_carried(self.layout, self.site.host, record, {})
+        return record.workspace
+
+
+@pytest.fixture
+def first(site):
+    return Machine(site, "first")
+
+
+@pytest.fixture
+def second(site):
+    return Machine(site, "second home")
+
+
+def everything_in(content):
+    """The bytes of an archive, and of every archive in it."""
+    with tarfile.open(fileobj=io.BytesIO(content)) as opened:
+        files = {e.name: opened.extractfile(e).read() for e in opened if e.isfile()}
+    return b"".join(everything_in(v) if ".tar" in k else v for k, v in files.items())
+
+
+def test_work_crosses_three_machines_though_the_second_never_ran_it(site, first, second):
+    run = Run("r", "new", "Todo", 1, worker=Process(1, "x"))
+    work = "git switch -qc work; echo x > a; git commit -qam x; echo y > new"
+    old = first.add(work=work, status=Status.RUNNING, run=run, tokens=Tokens(70, 0, 7))
+    rescue.rescue(first.layout, site.host, old)
+    inbox.post(first.layout, old.key, inbox.Message(inbox.Kind.INSTRUCTION, "Hurry"))
+    (first.issues / "A-1.md").write_text("An issue")
+    write_json(first.layout.ticks, ticks.Ticks(first_at=5, last_at=9))
+    write_json(first.layout.watches, ticks.Watches({old.key: ticks.Watch(3)}))
+    with ledger.editing(first.layout) as counts:
+        counts.count(old.tokens, time.time())
+        counts.hold = ledger.Hold(ledger.HoldKind.USAGE_LIMIT, "Spent", 1, 2)
+    third = Machine(site, "third")
+    first.run("save", "one")
+    second.run("restore", "one")
+    second.run("save", "two")
+    site.move_main()
+    for _ in range(2):
+        third.run("restore", "two")
+    record = records.require(third.layout, "A-1")
+    assert (record.scope, record.workspace) == (str(third.issues), None)
+    assert (record.status, record.run.worker) == (Status.RUNNING, None)
+    assert record.threads["agent"].path.startswith(f"{third.home}/.codex/sessions/")
+    assert Path(record.threads["agent"].path).read_text() == '"A-1"\n'
+    assert [message.text for message in inbox.pending(third.layout, record)] == ["Hurry"]
+    assert ledger.read(third.layout) == counts
+    assert ticks.read(third.layout) == ticks.Ticks(first_at=5)
+    assert ticks.read_watches(third.layout).by_key == {old.key: ticks.Watch(3)}
+    assert (third.issues / "A-1.md").read_text() == "An issue"
+    assert len(rescue.rescued(third.layout)) == 1
+    workspace, state = third.unpacked(), "git status -sb; git rev-parse HEAD"
+    assert contents(workspace) == contents(old.workspace)
+    assert sh(workspace, state) == sh(old.workspace, state)
+
+
+def test_no_token_or_login_is_carried(site, first, second):
+    old = first.add(
+        work=f"""git remote set-url origin https://me:url-password@example.com/r
+        git config http.extraheader 'Authorization: Basic aGVhZGVyLWxvZ2lu'
+        git switch -qc work; echo 'mine {SECRET}' > a; git commit -qam x; echo {SECRET} > .npmrc"""
+    )
+    (first.home / ".codex/auth.json").write_text(
+        '{"tokens": {"access_token": "codex-login-123456"}}'
+    )
+    printed = f"{SECRET} codex-login-123456 " + sh(old.workspace, "cat .git/config")
+    Path(old.threads["agent"].path).write_text(json.dumps(printed) + "\n")
+    first.layout.events.write_text(json.dumps({"message": printed}) + "\n")
+    first.layout.last_good_workflow.write_text("the-last-good-workflow")
+    output = first.run("save", "one", LINEAR_API_KEY=SECRET)
+    assert ".npmrc is masked" in output
+    assert "only the files" in output
+    saved = everything_in((site.root / "one").read_bytes())
+    for text in (SECRET, "url-password", "aGVhZGVy", "codex-login", "the-last-good"):
+        assert text.encode() not in saved
+    second.run("restore", "one")
+    workspace = second.unpacked()
+    assert sh(workspace, "git branch --show-current; cut -c-13 a") == "work\nmine [secret]"
+    assert SECRET not in sh(workspace, "git cat-file --batch-all-objects --batch")
+
+
+@needs_gpg
+def test_a_key_encrypts_and_is_then_required(site, first, second):
+    first.add()
+    key = {archive.KEY: "a long key"}
+    first.run("save", "plain")
+    first.layout.env_file.parent.mkdir(parents=True)
+    first.layout.env_file.write_text(f"{archive.KEY}='a long key'\n")
+    first.run("save", "sealed")
+    sealed = (site.root / "sealed").read_bytes()
+    (site.root / "altered").write_bytes(sealed[:-5] + bytes([sealed[-5] ^ 1]) + sealed[-4:])
+    assert "not encrypted" in second.run("restore", "plain", status=1, **key)
+    assert "is encrypted" in second.run("restore", "sealed", status=2)
+    assert "not its key" in second.run("restore", "sealed", status=1, **{archive.KEY: "another"})
+    assert "damaged" in second.run("restore", "altered", status=1, **key)
+    assert not records.find(second.layout, "A-1")
+    second.run("restore", "sealed", **key)
+    assert records.find(second.layout, "A-1")
+    assert not list(site.root.rglob(".gnupg"))
+
+
+def test_a_missing_file_is_a_cold_start_and_a_damaged_one_changes_nothing(site, first, second):
+    assert "cold start" in second.run("restore", "none")
+    first.add()
+    first.run("save", "one")
+    whole = (site.root / "one").read_bytes()
+    for damaged in (b"", b"text", whole[: len(whole) // 2], whole[:-8] + b"\0" * 8):
+        (site.root / "bad").write_bytes(damaged)
+        assert "bad is damaged" in second.run("restore", "one", "bad", status=1)
+    assert os.listdir(second.layout.state) == ["tick.lock"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "size", "message"),
+    [
+        ("../../out", tarfile.REGTYPE, 0, "damaged"),
+        ("link", tarfile.SYMTYPE, 0, "damaged"),
+        ("huge", tarfile.REGTYPE, 10**12, "expands to more"),
+        ("header", tarfile.XHDTYPE, 10**9, "damaged"),
+    ],
+)
+def test_an_archive_stays_within_its_folder_and_its_limits(site, second, name, kind, size, message):
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.size = kind, size
+    (site.root / "bad").write_bytes(gzip.compress(entry.tobuf(tarfile.GNU_FORMAT) + bytes(1024)))
+    assert message in second.run("restore", "bad", status=1)
+    assert os.listdir(second.layout.state) == ["tick.lock"]
+
+
+def test_live_and_newer_work_is_left_alone(first, second):
+    for name in ("A-1", "A-2", "A-3"):
+        first.add(name, summary="theirs")
+        (first.issues / f"{name}.md").write_text("theirs")
+        os.utime(first.issues / f"{name}.md", (100, 100))
+    first.run("save", "one")
+    second.add("A-1", summary="ours", changed_at=200)
+    live = second.add("A-2", summary="ours", changed_at=1)
+    second.add("A-3", summary="ours", changed_at=1)
+    (second.issues / "A-1.md").write_text("ours")
+    lock = locks.take(second.layout.lock(live.scope, "A-2"))
+    second.run("restore", "one")
+    os.close(lock)
+    found = records.read_all(second.layout.records)[0]
+    assert [record.summary for record in found] == ["ours", "ours", "theirs"]
+    assert sh(second.issues, "cat *") == "ourstheirstheirs"
+
+
+def test_a_fresh_checkout_of_a_local_issue_is_not_newer_but_an_edit_is(first, second):
+    sh(first.issues, "git init -q ..; echo Todo | tee 1.md 2.md; git add .; git commit -qm x")
+    sh(first.issues, "echo Done | tee 1.md 2.md; touch -t 202001010000 *")
+    first.run("save", "one")
+    sh(second.issues, "echo Todo > 1.md; echo Rework > 2.md")
+    assert "2.md is newer" in second.run("restore", "one")
+    assert sh(second.issues, "cat *") == "Done\nRework"
+
+
+def test_a_bad_workspace_or_workflow_costs_no_other_issue(site, first, second):
+    first.add("A-1", work="echo garbage > .git/index")
+    first.add("A-2", work="echo x > new")
+    half_made = first.add("A-3", work="rm a")
+    mark = marks.Mark("", "A-3", "", "", "", 0, disposable=True)
+    marks.write_mark(site.host, half_made.workspace, mark)
+    remote = first.add("A-4", host="elsewhere", workspace="/there")
+    first.layout.workflow.write_text("---\n[\n---\n")
+    assert "A-1's work is not saved" in first.run("save", "one", status=1)
+    second.run("restore", "one")
+    assert [name[:3] for name in os.listdir(second.layout.carried)] == ["A-2"]
+    record = records.require(second.layout, "A-4")
+    assert (record.workspace, record.threads) == ("/there", remote.threads)
+
+
+def test_four_shards_become_five(site):
+    old = [Machine(site, f"old {n}", f"{n}/4") for n in range(4)]
+    names = [f"A-{n}" for n in range(40)]
+    for name in names:
+        machine = old[old[0].layout.shard.owner_of(name)]
+        record = machine.add(name, tokens=Tokens(1000, 0, 0))
+        with ledger.editing(machine.layout) as counts:
+            counts.count(record.tokens, time.time())
+    old[0].run("save", "stale")
+    files = [f"shard {n}" for n in range(4)]
+    for machine, file in zip(old, files, strict=True):
+        machine.run("save", file)
+    # The first machine stays, and the others are new.
+    new = [old[0], *(Machine(site, f"new {n}", f"{n}/5") for n in range(1, 5))]
+    old[0].layout = Layout.of(old[0].layout.workflow, home=old[0].home, shard=parse_shard("0/5"))
+    taken = []
+    for machine in new:
+        machine.run("restore", "stale", *files)
+        found = records.read_all(machine.layout.records)[0]
+        taken += [record.issue.id for record in found]
+        assert all(machine.layout.shard.owns(record.issue.id) for record in found)
+        assert all(Path(record.threads["agent"].path).exists() for record in found)
+        assert ledger.read(machine.layout).tokens.counted == 1000 * len(found)
+        assert ticks.read(machine.layout).shard == str(machine.layout.shard)
+    assert sorted(taken) == sorted(names)
+
+
+def test_a_change_of_shard_gives_up_no_unsaved_issue(site, first):
+    first.run("save", "one")
+    first.add("A-1")
+    other = f"{1 - parse_shard('0/2').owner_of('A-1')}/2"
+    first.layout = Layout.of(first.layout.workflow, home=first.home, shard=parse_shard(other))
+    assert "none of these files" in first.run("restore", "one", status=1)
+    assert records.find(first.layout, "A-1")
