@@ -35,6 +35,8 @@ class Ticks:
     shard: str = "0/1"
     rotation: str = ""
     """The key after which the next lookup of issues at rest begins."""
+    pull_rotation: str = ""
+    """The same, for their pull requests."""
     strays: list[str] = field(default_factory=list)
     """Folders in the workspace root that belong to no issue of ours."""
     tidied_at: float = 0

@@ -112,6 +112,15 @@ class Applier:
         if action.lost_run and previous:
             records.book_run(self._layout, action.tracked.record, record)
             record = replace(record, run=replace(previous, worker=None))
+            if action.outcome is None:  # Otherwise the worker logs it.
+                events.log(
+                    self._layout,
+                    record,
+                    "run_ended",
+                    previous.detail,
+                    outcome=previous.ending,
+                    status=record.status,
+                )
         if action.outcome is None:
             assert issue
             stall_s = settings.codex.stall_timeout_ms / 1000

@@ -1,13 +1,14 @@
 """Reading the registry and the tracker, as little of it as the plan needs. Writes no record."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from symphony_tick.errors import Fault
 from symphony_tick.issue import Issue
 from symphony_tick.registry import inbox, ledger, locks, records, ticks
+from symphony_tick.registry.cache import Cache
 from symphony_tick.registry.files import names_in, write_json
 from symphony_tick.registry.layout import Layout
 from symphony_tick.registry.record import (
@@ -25,26 +26,25 @@ from symphony_tick.tick.plan import is_due, make_plan
 from symphony_tick.tick.slots import Slots
 from symphony_tick.tick.tidy import KEEP_FINISHED_S
 from symphony_tick.tick.world import Tracked, World
-from symphony_tick.trackers.protocol import Found, Tracker
+from symphony_tick.trackers import open_tracker
+from symphony_tick.trackers.protocol import Found
 from symphony_tick.workflow.load import Workflow
 from symphony_tick.workspace import liveness
 
 _FOLDERS_MATCHED_PER_TICK = 5
 _MOST_LOOKED_AHEAD = 100
+_SPARE_LOOKUPS_WHEN_FULL = 5
+_PULL_REQUESTS_PER_TICK = 25
 
 
 class Observer:
     def __init__(
-        self, layout: Layout, workflow: Workflow, tracker: Tracker, memory: Ticks, now: float
+        self, layout: Layout, workflow: Workflow, cache: Cache, memory: Ticks, now: float
     ) -> None:
-        """Moves `memory`'s rotation and strays on; the caller decides whether to keep that."""
-        self.layout, self.workflow, self.settings, self.tracker = (
-            layout,
-            workflow,
-            workflow.settings,
-            tracker,
-        )
-        self.memory, self.now = memory, now
+        """Moves `memory`'s rotations and strays on; the caller decides whether to keep that."""
+        self.layout, self.workflow, self.settings = layout, workflow, workflow.settings
+        self._cache, self.memory, self.now = cache, memory, now
+        self.tracker = open_tracker(workflow.settings.tracker, cache)
         self.world = World(ledger=ledger.read(layout), shard=layout.shard)
         self.watches = ticks.read_watches(layout)
         self.faults: list[Fault] = []
@@ -64,14 +64,13 @@ class Observer:
 
     def read_tracker(self, *, list_anyway: bool) -> Plan:
         """A failure ends the reading, and the plan makes do with what is known by then."""
+        are_full = Slots(self.settings, self.world, self.now).are_full
         try:
-            self._look_up(self._worth_a_look())
-            if list_anyway or not (
-                self.world.bar or Slots(self.settings, self.world, self.now).are_full
-            ):
+            self._follow_pull_requests()
+            self._look_up(self._worth_a_look(are_full))
+            if list_anyway or not (self.world.bar or are_full):
                 self._take_in(self.tracker.candidates())
             self._match_folders()
-            self._follow_pull_requests()
             return self._plan_and_vet()
         except Fault as fault:
             self.faults.append(fault)
@@ -110,7 +109,7 @@ class Observer:
             earlier, self.world.obstacles[issue.id] = None, fault.message
         return self._track(earlier or blank, issue.id, is_stored=False)
 
-    def _worth_a_look(self) -> list[str]:
+    def _worth_a_look(self, slots_are_full: bool) -> list[str]:
         """Running and due issues on every tick, and the others in rotation."""
         urgent, resting = [], {}
         for issue_id, tracked in self.world.tracked.items():
@@ -121,18 +120,19 @@ class Observer:
                 record.status is not Status.HANDED_OFF and record.status not in UNTIL_A_PERSON_ACTS
             )
             if (
-                tracked.inbox
+                tracked.messages
+                or tracked.merged
                 or record.status is Status.NEEDS_INPUT
                 or (is_timed and is_due(record, self.settings, self.now))
             ):
                 urgent.append(issue_id)
             else:
                 resting[record.key] = issue_id
-        turn = sorted(resting, key=lambda key: (key <= self.memory.rotation, key))[
-            : self.tracker.spare_lookups
-        ]
-        self.memory.rotation = turn[-1] if len(turn) < len(resting) else ""
-        return urgent + [resting[key] for key in turn]
+        spare = self.tracker.spare_lookups
+        if slots_are_full:  # Then none of them could start, so there is less hurry.
+            spare = min(spare, _SPARE_LOOKUPS_WHEN_FULL)
+        keys, self.memory.rotation = _in_turn(resting, self.memory.rotation, spare)
+        return urgent + [resting[key] for key in keys]
 
     def _look_up(self, ids: list[str], listed: Iterable[Issue] = ()) -> None:
         if not ids:
@@ -185,10 +185,32 @@ class Observer:
         self.watches.by_key[record.key] = watch
 
     def _follow_pull_requests(self) -> None:
-        if self.settings.feedback.enabled:
+        if not self.settings.feedback.enabled:
+            return
+        handed_off = {
+            each.record.key: each
+            for each in self.world.tracked.values()
+            if (checkout := each.record.checkout)
+            and checkout.remote_url
+            and checkout.branch
+            and each.record.scope == self.tracker.scope
+            and each.record.run
+            and each.record.run.ended_at
+            and not self.settings.tracker.is_active(each.record.issue.state)
+        }
+        keys, self.memory.pull_rotation = _in_turn(
+            handed_off, self.memory.pull_rotation, _PULL_REQUESTS_PER_TICK
+        )
+        if keys:
             from symphony_tick.tick.feedback import follow
 
-            self.faults += follow(self)
+            watched = [
+                (handed_off[key], self.watches.by_key.setdefault(key, self._first_watch()))
+                for key in keys
+            ]
+            self.faults += follow(
+                self.layout, self.workflow, self._cache, watched, self.memory.first_at or self.now
+            )
 
     def _match_folders(self) -> None:
         """Finds the issue of a folder that has no record, once, so that it is cleaned up in time."""
@@ -234,3 +256,9 @@ class Observer:
                 vet(self.layout, self.settings, self.world, issue, self.world.tracked[issue.id])
             look_ahead = min(_MOST_LOOKED_AHEAD, 2 * len(batch))
         return plan
+
+
+def _in_turn(keys: Collection[str], cursor: str, most: int) -> tuple[list[str], str]:
+    """The next keys of a rotation, and its new cursor."""
+    chosen = sorted(keys, key=lambda key: (key <= cursor, key))[:most]
+    return chosen, chosen[-1] if len(chosen) < len(keys) else ""

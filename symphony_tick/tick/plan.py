@@ -191,7 +191,7 @@ class _Planner:
             if unfit := eligibility.unfit(issue, self.settings.tracker):
                 return Skip(name, unfit.detail)
             return _Ready(issue) if self._is_free(record) else self._waiting(record)
-        if tracked.merged and issue:
+        if tracked.merged and issue and self._awaits_merge(issue, record):
             return Action(Do.MOVE, f"{tracked.merged} was merged", tracked, record, issue)
         if outcome := eligibility.unwanted(issue, record, tracked.messages, self.settings.tracker):
             return self._let_go(tracked, record, issue, outcome)
@@ -271,6 +271,16 @@ class _Planner:
             )
         lost_run = ready.otherwise.lost_run if ready.otherwise else None
         self._add(Action(do, reason, tracked, record, issue, lost_run=lost_run))
+
+    def _awaits_merge(self, issue: Issue, record: Record) -> bool:
+        """Not if it is finished, or a person has just moved it elsewhere."""
+        goal = normal(self.settings.feedback.merged_state or "")
+        is_where_it_was = normal(issue.state) == normal(record.issue.state)
+        return (
+            is_where_it_was
+            and normal(issue.state) != goal
+            and not self.settings.tracker.is_terminal(issue.state)
+        )
 
     def _too_many_rounds(self, tracked: Tracked, record: Record) -> Outcome | None:
         most = self.settings.feedback.max_rounds

@@ -17,7 +17,6 @@ from symphony_tick.tick.actions import Do
 from symphony_tick.tick.observe import Observer
 from symphony_tick.tick.remember import remember
 from symphony_tick.tick.result import Result, standing_faults
-from symphony_tick.trackers import open_tracker
 from symphony_tick.workflow.load import (
     Workflow,
     load_workflow,
@@ -89,8 +88,7 @@ def _observe_and_plan(layout: Layout, memory: Ticks, mode: Mode, result: Result)
     if not (workflow := _workflow_or_last_good(layout, result)):
         return None
     settings, now = workflow.settings, time.time()
-    tracker = open_tracker(settings.tracker, Cache(layout.cache, read_only=result.dry_run))
-    seen = Observer(layout, workflow, tracker, memory, now)
+    seen = Observer(layout, workflow, Cache(layout.cache, read_only=result.dry_run), memory, now)
     seen.read_registry()
     if memory.shard != str(layout.shard) and seen.world.tracked:
         result.faults.append(_wrong_shard(layout, memory))

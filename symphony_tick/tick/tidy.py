@@ -42,9 +42,9 @@ def expire(layout: Layout, settings: Settings, now: float) -> None:
     for path in _older(layout.cache, now - _KEEP_CACHED_S):
         path.unlink(missing_ok=True)
     if names_in(layout.rescued):
-        from symphony_tick.workspace import rescue
+        from symphony_tick.workspace.rescue import expire as expire_rescued
 
-        rescue.expire(layout, settings.workspace.keep_rescued_days, now)
+        expire_rescued(layout, settings.workspace.keep_rescued_days, now)
 
 
 def _older(folder: Path, moment: float) -> list[Path]:

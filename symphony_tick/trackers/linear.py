@@ -32,7 +32,7 @@ _COMMENT = f"id issueId body createdAt editedAt {_AUTHOR}"
 
 
 class Adapter(RemoteTracker):
-    spare_lookups = 5
+    spare_lookups = 20
 
     def __init__(self, settings: TrackerSettings, cache: Cache) -> None:
         endpoint, slug = settings.provider["endpoint"], settings.provider["project_slug"]

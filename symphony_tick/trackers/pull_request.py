@@ -54,6 +54,7 @@ class PullRequest:
     created_at: float
     merged_at: float | None
     head_sha: str
+    author: str | None = None
     conflict: bool | None = None
     """None while the host is working it out."""
     failed_checks: tuple[Check, ...] = ()

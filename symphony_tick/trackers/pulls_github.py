@@ -36,6 +36,7 @@ class GitHubHost(CodeHost):
                     created_at=fields.moment(raw["created_at"]),
                     merged_at=fields.optional_moment(raw["merged_at"]),
                     head_sha=raw["head"]["sha"],
+                    author=self.project.login(raw["user"]),
                 )
 
     def _parts(self) -> Iterator[Callable[[PullRequest], dict[str, Any]]]:

@@ -21,6 +21,7 @@ class GitLabHost(CodeHost):
                     created_at=fields.moment(raw["created_at"]),
                     merged_at=fields.optional_moment(raw.get("merged_at")),
                     head_sha=raw["sha"] or "",
+                    author=self.project.login(raw.get("author")),
                 )
 
     def _parts(self) -> Iterator[Callable[[PullRequest], dict[str, Any]]]:

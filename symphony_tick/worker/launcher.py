@@ -36,7 +36,9 @@ def main() -> None:
 
 def _preload(orders: list[Order]) -> None:
     """What each worker would otherwise import for itself. A lone one waits until it needs them."""
-    trackers.preload(orders[0].settings.tracker.kind)
+    tracker = orders[0].settings.tracker
+    is_https = any(str(value).startswith("https://") for value in tracker.provider.values())
+    trackers.preload(tracker.kind, https=is_https)
     for name in ("ctypes", "psutil", "symphony_tick.views.report"):
         import_module(name)
     if any(order.settings.team.enabled for order in orders):

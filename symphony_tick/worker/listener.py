@@ -14,7 +14,7 @@ from symphony_tick.text import clip
 from symphony_tick.trackers.protocol import ToolResult
 from symphony_tick.worker import mail, notes, usage
 from symphony_tick.worker.context import Context
-from symphony_tick.worker.turn import Turn, question_text, story
+from symphony_tick.worker.turn import Turn, command_of, question_text, story
 
 _MOST_NOISE_LOGGED = 20
 
@@ -58,12 +58,12 @@ class Listener:
             case "item/started":
                 turn.item_started(item := params.get("item") or {})
                 if item.get("type") == "commandExecution":
-                    context.log("command_started", str(item.get("command")), role=turn.role)
+                    context.log("command_started", command_of(item), role=turn.role)
             case "item/completed":
                 turn.item_completed(item := params.get("item") or {})
                 if is_own:
                     self._own_item(item)
-                if told := story(item):
+                if told := story(item, str(context.record.workspace)):
                     context.log(told[0], told[1], role=turn.role, **told[2])
             case "turn/completed" if is_own:
                 turn.complete(params.get("turn") or {})

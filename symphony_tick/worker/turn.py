@@ -1,7 +1,10 @@
 """One turn as it unfolds: its clocks, its questions, its end, and its story for the log."""
 
+import re
+import shlex
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +15,7 @@ from symphony_tick.workflow.settings import CodexSettings
 
 # While one of these is open, silence is no stall.
 _QUIET_ITEMS = ("commandExecution", "sleep", "mcpToolCall")
+_LONGEST_UNWRAPPED = 20_000  # shlex is slow.
 
 
 @dataclass
@@ -72,7 +76,16 @@ def question_text(question: Mapping[str, Any]) -> str:
     return text + (f" (Options: {'; '.join(map(str, options))})" if options else "")
 
 
-def story(item: Mapping[str, Any]) -> tuple[str, str, dict[str, Any]] | None:
+def command_of(item: Mapping[str, Any]) -> str:
+    """As the agent typed it, without the shell that Codex wraps round it."""
+    command = str(item.get("command"))
+    if len(command) < _LONGEST_UNWRAPPED and re.match(r"\S*sh -l?c ", command):
+        with suppress(ValueError):
+            _, _, command = shlex.split(command)
+    return command
+
+
+def story(item: Mapping[str, Any], workspace: str) -> tuple[str, str, dict[str, Any]] | None:
     """The event, message and details with which to log a completed item."""
     match item.get("type"):
         case "commandExecution":
@@ -81,11 +94,10 @@ def story(item: Mapping[str, Any]) -> tuple[str, str, dict[str, Any]] | None:
                 "seconds": (item.get("durationMs") or 0) / 1000,
                 "output": tail(str(item.get("aggregatedOutput") or ""), 2000),
             }
-            return "command", str(item.get("command")), details
+            return "command", command_of(item), details
         case "fileChange":
-            files = [tail(str(change.get("path")), 300) for change in item.get("changes") or ()][
-                :50
-            ]
+            paths = [str(change.get("path")) for change in item.get("changes") or ()][:50]
+            files = [tail(path.removeprefix(f"{workspace}/"), 300) for path in paths]
             return "edit", ", ".join(files), {"files": files}
         case "agentMessage" if item.get("text"):
             return "message", str(item["text"]), {}

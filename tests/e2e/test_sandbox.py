@@ -58,7 +58,7 @@ def test_the_agent_commits_and_cannot_plant_code_or_read_secrets(
     }
     for _ in ("a new thread", "a resumed one"):
         succeeded, outputs = attempts(project, model, issue, commands)
-        assert succeeded == {"commit", "temporary file"}, outputs
+        assert succeeded == {"commit", "temporary file"}, "\n".join(outputs.values())
         project.run("tell", issue, "Again.")
 
     assert len({each.thread for each in model.requests}) == 1

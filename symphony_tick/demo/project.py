@@ -1,0 +1,96 @@
+"""The scratch project of a demo, and the real commands that are run on it."""
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from symphony_tick.demo.story import Story
+from symphony_tick.errors import Fault
+from symphony_tick.registry.layout import Layout
+from symphony_tick.trackers.local import add_issue
+
+
+class Project:
+    def __init__(self, folder: Path, variables: Mapping[str, str], *, is_live: bool) -> None:
+        """Unless it `is_live`, it has a home folder of its own and sees nothing of the person's."""
+        self.folder = folder
+        self.variables = dict(variables)
+        if not is_live:
+            home = folder / "home"
+            kept = {
+                name: variables[name]
+                for name in ("PATH", "LANG", "PYTHONPATH")
+                if name in variables
+            }
+            self.variables = kept | {"HOME": str(home), "CODEX_HOME": str(home / ".codex")}
+        self.layout = Layout.of(
+            folder / "WORKFLOW.md",
+            folder / "state",
+            home=Path(self.variables.get("HOME") or Path.home()),
+        )
+
+    def create(self, story: Story) -> list[str]:
+        """Returns the issues' identifiers."""
+        repository = self.folder / "repository"
+        repository.mkdir(parents=True)
+        for name, content in story.files.items():
+            (repository / name).parent.mkdir(parents=True, exist_ok=True)
+            (repository / name).write_text(content, encoding="utf-8")
+        identity = [
+            "-c",
+            "user.name=Demo",
+            "-c",
+            "user.email=demo@example.com",
+            "-c",
+            "commit.gpgsign=false",
+        ]
+        for words in (
+            ["init", "-qb", "main"],
+            ["add", "."],
+            [*identity, "commit", "-qnm", "Begin"],
+        ):
+            self._run(["git", "-C", str(repository), *words])
+        self.layout.workflow.write_text(
+            "---\ntracker:\n  kind: local\nworkspace:\n  root: workspaces\nhooks:\n  after_create: |\n"
+            f"    git clone -q {shlex.quote(str(repository))} .\n{story.settings}---\n{story.prompt}",
+            encoding="utf-8",
+        )
+        issues = self.folder / "issues"
+        return [
+            add_issue(issues, title, description=text).identifier
+            for title, text in story.issues.items()
+        ]
+
+    def command(self, *words: str, check: bool = True) -> list[str]:
+        """Runs symphony-tick, and gives the lines that it prints."""
+        where = ["-w", str(self.layout.workflow), "--state-dir", str(self.layout.state)]
+        return self._run([sys.executable, "-P", "-m", "symphony_tick", *words, *where], check)
+
+    def commits(self, workspace: str) -> list[str]:
+        # The sandbox kept the config read-only, and this reads no file of the work tree.
+        return self._run(
+            [
+                "git",
+                f"--git-dir={workspace}/.git",
+                "log",
+                "--no-show-signature",
+                "--format=%h %s",
+                "origin/main..HEAD",
+            ]
+        )
+
+    def _run(self, command: list[str], check: bool = True) -> list[str]:
+        done = subprocess.run(
+            command,
+            env=self.variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
+        if check and done.returncode:
+            raise Fault("demo_failed", done.stderr.strip().removeprefix("symphony-tick: "))
+        return done.stdout.splitlines()

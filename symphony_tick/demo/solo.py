@@ -1,0 +1,87 @@
+"""Three small tasks, each for one agent."""
+
+import re
+from typing import NamedTuple
+
+from symphony_tick.demo.model import Reply, Request, call, patch, run, say
+from symphony_tick.demo.story import Story
+
+FILES = {
+    "README.md": "# greeter\n\nRun `sh greet.sh NAME` to get a greting. `sh test.sh` runs the tests.\n",
+    "greet.sh": 'name=$1\necho "Hello, $name"\n',
+    "test.sh": 'set -e\n[ "$(sh greet.sh Ada)" = "Hello, Ada" ]\necho "All tests pass."\n',
+}
+
+PROMPT = """\
+You are working on {{ issue.identifier }}: {{ issue.title }}
+
+{{ issue.description }}
+
+Reproduce it first. Then fix it, run `sh test.sh`, and commit on a new branch. Do not push.
+When that is done, use the `local_issue` tool to move the issue to Human Review.
+"""
+
+
+class Task(NamedTuple):
+    description: str
+    reproduce: str
+    change: str
+
+
+TASKS = {
+    "Fix the typo in the README": Task(
+        "It says greting.",
+        "grep -n greting README.md",
+        """*** Update File: README.md
+@@
+-Run `sh greet.sh NAME` to get a greting. `sh test.sh` runs the tests.
++Run `sh greet.sh NAME` to get a greeting. `sh test.sh` runs the tests.""",
+    ),
+    "Greet the world when no name is given": Task(
+        "`sh greet.sh` should print `Hello, world`. Add a test.",
+        "sh greet.sh",
+        """*** Update File: greet.sh
+@@
+-name=$1
++name=${1:-world}
+*** Update File: test.sh
+@@
++[ "$(sh greet.sh)" = "Hello, world" ]
+ echo "All tests pass.\"""",
+    ),
+    "Add a farewell script": Task(
+        "`sh bye.sh Ada` should print `Goodbye, Ada`. Add a test.",
+        "ls",
+        """*** Add File: bye.sh
++echo "Goodbye, $1"
+*** Update File: test.sh
+@@
++[ "$(sh bye.sh Ada)" = "Goodbye, Ada" ]
+ echo "All tests pass.\"""",
+    ),
+}
+KILLED = "LOCAL-2"
+
+
+def script(request: Request) -> Reply:
+    """Goes by the history that Codex sends, so it can go on only if the thread really did."""
+    named = re.match(r"You are working on (\S+): (.+)", request.user_texts[0])
+    assert named
+    issue, title = named.groups()
+    steps = [
+        run(TASKS[title].reproduce),
+        patch(TASKS[title].change),
+        run("sh test.sh"),
+        run(f"git checkout -qb {issue.lower()} && git add -A && git commit -qm '{title}'"),
+        call("local_issue", {"action": "update", "state": "Human Review"}),
+        say("Done: the tests pass, and the change is committed."),
+    ]
+    done = len(request.outputs)
+    if issue == KILLED and done == 2 and len(request.user_texts) == 1:
+        return Reply()  # Thinks until its worker is killed.
+    return steps[min(done, len(steps) - 1)]
+
+
+STORY = Story(
+    FILES, {title: task.description for title, task in TASKS.items()}, PROMPT, script, kill=KILLED
+)

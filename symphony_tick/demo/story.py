@@ -1,0 +1,22 @@
+"""What the demo's project holds, what its scripted model says, and what happens on the way."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from symphony_tick.demo.model import Reply, Request
+
+
+@dataclass(frozen=True)
+class Story:
+    files: Mapping[str, str]
+    issues: Mapping[str, str]
+    """The description, by title."""
+    prompt: str
+    script: Callable[[Request], Reply]
+    settings: str = ""
+    """More front matter."""
+    kill: str | None = None
+    """The issue whose worker is killed, once it has edited a file."""
+    tell: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """By issue: a kind of event, and the instruction to send when it first occurs."""
+    prints_report: bool = False

@@ -1,0 +1,124 @@
+"""Testing a whole set-up as the scheduler will see it. It spends no model tokens."""
+
+import os
+import time
+from collections.abc import Generator, Iterator
+
+from symphony_tick import schedulers
+from symphony_tick.errors import Fault, as_fault
+from symphony_tick.issue import Issue
+from symphony_tick.registry import ledger, ticks
+from symphony_tick.registry.cache import Cache
+from symphony_tick.registry.layout import Layout
+from symphony_tick.schedulers.job import job_for
+from symphony_tick.setup.finding import Finding
+from symphony_tick.setup.rehearsal import rehearse
+from symphony_tick.text import span
+from symphony_tick.tick.tidy import low_disk
+from symphony_tick.trackers import open_tracker
+from symphony_tick.workflow.load import (
+    Workflow,
+    load_workflow,
+    parse_workflow,
+    read_env_file,
+    read_workflow,
+)
+
+# A CI job or a pod has no shell of a person's, so its environment is the one that ticks get.
+_SIGNS_OF_A_RUNNER = ("GITHUB_ACTIONS", "KUBERNETES_SERVICE_HOST")
+
+
+def check(layout: Layout) -> Iterator[Finding]:
+    schedule = schedulers.installed(layout)
+    try:
+        workflow = yield from _workflow(layout, schedule)
+    except (Fault, OSError) as error:
+        yield from (
+            Finding("fault", "workflow", line) for line in as_fault(error).message.split("\n")
+        )
+        return
+    yield from (Finding("warning", "workflow", unknown) for unknown in workflow.unknown_keys)
+    if layout.env_file.exists() and layout.env_file.stat().st_mode & 0o077:
+        yield Finding(
+            "warning", "env file", f"others can read it. Run `chmod 600 {layout.env_file}`."
+        )
+    sample = yield from _tracker(layout, workflow)
+    for host in workflow.settings.worker.ssh_hosts or (None,):
+        yield from rehearse(layout, workflow, host, sample)
+    fault = low_disk(layout, workflow.settings)
+    yield (
+        Finding("fault", "disk", fault.message)
+        if fault
+        else Finding("ok", "disk", "there is enough free space")
+    )
+    yield from _ticks(layout, schedule)
+
+
+def _workflow(
+    layout: Layout, schedule: schedulers.Installed | None
+) -> Generator[Finding, None, Workflow]:
+    if any(name in os.environ for name in _SIGNS_OF_A_RUNNER):
+        bare = dict(os.environ)
+    else:
+        bare = schedule.environment if schedule else job_for(layout, 60).environment
+    try:
+        variables = read_env_file(layout.env_file) | bare
+        workflow = parse_workflow(
+            read_workflow(layout.workflow), layout.workflow, variables, layout.env_file
+        )
+    except Fault as fault:
+        # If this fails too, the fault is not the environment's.
+        workflow = load_workflow(layout.workflow, layout.env_file)
+        message = "This shell has it, but a scheduler will not; `symphony-tick schedule install` offers to save it."
+        yield Finding(
+            "fault",
+            "token",
+            f"{fault.message.splitlines()[0].removeprefix(f'{layout.workflow}: ')} {message}",
+        )
+    yield Finding("ok", "workflow", f"{layout.workflow} is valid")
+    return workflow
+
+
+def _tracker(layout: Layout, workflow: Workflow) -> Generator[Finding, None, Issue | None]:
+    """Returns an active issue, for the hooks to be tried with."""
+    tracker = open_tracker(workflow.settings.tracker, Cache(layout.cache, read_only=True))
+    try:
+        yield from (Finding("warning", "tracker", line) for line in tracker.verify())
+        active = tracker.candidates().issues
+        yield Finding(
+            "ok",
+            "tracker",
+            f"{tracker.scope} answers and has the states; active issues: {len(active)}",
+        )
+        return next(iter(tracker.lookup([issue.id for issue in active[:1]]).issues), None)
+    except Fault as fault:
+        yield Finding("fault", "tracker", fault.message)
+        return None
+
+
+def _ticks(layout: Layout, schedule: schedulers.Installed | None) -> Iterator[Finding]:
+    memory, shared, now = ticks.read(layout), ledger.read(layout), time.time()
+    if schedule:
+        yield Finding("ok", "schedule", f"{schedule.kind} calls the tick")
+        yield from (
+            Finding("warning", "schedule", line)
+            for line in schedulers.LOCAL[schedule.kind].warnings(layout)
+        )
+    elif not memory.next_scheduled(now):
+        yield Finding(
+            "warning", "schedule", "none on this machine. Run `symphony-tick schedule install`."
+        )
+    if memory.last_at is None:
+        yield Finding("ok", "last tick", "none has run yet")
+        return
+    ago = f"{span(now - memory.last_at)} ago"
+    usual_gap = memory.outside[-1] - memory.outside[0] if memory.outside else 0
+    if memory.errors:
+        yield Finding("warning", "last tick", f"{ago}, and it failed: {memory.errors[0].message}")
+    elif schedule and now - memory.last_at > max(2 * usual_gap, ticks.SLOWEST_LIVE_SCHEDULE_S):
+        yield Finding("warning", "last tick", f"{ago}. See whether {schedule.kind} is running.")
+    else:
+        yield Finding("ok", "last tick", ago)
+    if shared.paused_at or shared.hold:
+        why = shared.hold.reason if shared.hold else "Work is paused."
+        yield Finding("warning", "hold", f"{why} `symphony-tick resume` lifts that.")

@@ -1,0 +1,14 @@
+"""One line of `check`'s output."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Level = Literal["ok", "warning", "fault"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    subject: str
+    message: str
+    """For a warning or a fault, it ends with the fix."""

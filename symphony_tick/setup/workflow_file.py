@@ -1,0 +1,134 @@
+"""The text of a new WORKFLOW.md. No I/O but for reading the packaged prompt."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import NamedTuple
+
+from symphony_tick.workflow.providers import PROVIDERS
+
+
+class Profile(NamedTuple):
+    project_key: str | None
+    project_question: str
+    tool: str
+    todo: str = "Todo"
+
+
+PROFILES = {
+    "local": Profile(None, "", "local_issue"),
+    "linear": Profile("project_slug", "The project's slug, from its URL", "linear_graphql"),
+    "github": Profile("repo", "The repository, as owner/name", "github_api"),
+    "gitlab": Profile("project_path", "The project's path, as group/name", "gitlab_api"),
+    "jira": Profile("project_key", "The project's key", "jira_rest", "To Do"),
+    "asana": Profile("project_gid", "The project's number, from its URL", "asana_api", "To do"),
+}
+FORGES = ("github", "gitlab")
+_DOING, _REVIEW, _DONE = "In Progress", "Human Review", "Done"
+
+
+@dataclass(frozen=True)
+class Answers:
+    kind: str
+    remote: str
+    base: str
+    provider: Mapping[str, str] = field(default_factory=dict)
+    feedback: bool = False
+
+
+def states_of(kind: str) -> list[str]:
+    """Those that the prompt uses, which the tracker must have."""
+    return [
+        PROFILES[kind].todo,
+        _DOING,
+        _REVIEW,
+        "Merging",
+        "Rework",
+        *([] if kind in FORGES else [_DONE]),
+    ]
+
+
+def label_of(state: str) -> str:
+    return state.lower().replace(" ", "-")
+
+
+def done_state(kind: str) -> str:
+    return "closed" if kind in FORGES else _DONE
+
+
+def workflow_text(answers: Answers) -> str:
+    return f"---\n{_front_matter(answers)}---\n\n{prompt_for(answers.kind, answers.base)}"
+
+
+def prompt_for(kind: str, base: str) -> str:
+    profile = PROFILES[kind]
+    tool = f"Read and change the issue with the `{profile.tool}` tool."
+    if kind in FORGES:
+        tool += (
+            " It is {{ issue.url }}.\n  Its state is a label, such as `in-progress` or `human-review`:"
+            " to move it, add the new label and\n  remove the old. `closed` means closing it."
+        )
+    words = {"base": base.replace("{", "{{ '{' }}"), "tool": tool, "todo": profile.todo}
+    words |= {"doing": _DOING, "review": _REVIEW, "done": done_state(kind)}
+    template = files(__package__).joinpath("prompt.md").read_text(encoding="utf-8")
+    return re.sub(r"<(\w+)>", lambda slot: words[slot[1]], template)
+
+
+def _front_matter(answers: Answers) -> str:
+    kind = answers.kind
+    provider = [
+        f"{name}: ${key.variable}" for name, key in PROVIDERS[kind].keys.items() if key.secret
+    ]
+    provider += [f"{name}: {json.dumps(value)}" for name, value in answers.provider.items()]
+    if kind == "local":
+        provider.append("path: issues")
+    if kind in FORGES:
+        provider += [
+            "state_labels:",
+            *(f"  {state}: {label_of(state)}" for state in states_of(kind)),
+        ]
+    active = [state for state in states_of(kind) if state not in (_REVIEW, _DONE)]
+    terminal = [
+        done_state(kind),
+        *(["Canceled", "Duplicate"] if kind in ("local", "linear") else []),
+    ]
+    feedback = [
+        "feedback:",
+        "  ci: true",
+        "  reviews: true",
+        "  conflicts: true",
+        f"  merged_state: {done_state(kind)}",
+    ]
+    lines = [
+        "tracker:",
+        f"  kind: {kind}",
+        "  provider:",
+        *(f"    {line}" for line in provider),
+        f"  active_states: [{', '.join(active)}]",
+        f"  terminal_states: [{', '.join(terminal)}]",
+        "hooks:",
+        "  after_create: |",
+        f"    {shlex.join(['git', 'clone', '--branch', answers.base, '--', answers.remote, '.'])}",
+        "  timeout_ms: 600000",
+        "agent:",
+        "  max_concurrent_agents: 3",
+        "codex:",
+        "  turn_sandbox_policy:",
+        "    type: workspaceWrite",
+        "    networkAccess: true # To push, and to install packages.",
+    ]
+    if answers.remote.startswith("/"):
+        lines += [
+            "    # The remote is a folder, so a push writes there. Its hooks and config stay read-only."
+        ]
+        lines += [
+            f"    writableRoots: {json.dumps([f'{answers.remote}/{part}' for part in ('objects', 'refs', 'logs')])}"
+        ]
+    lines += [
+        "# Send failed checks, reviews and conflicts back to the agent, and finish on a merge."
+    ]
+    lines += feedback if answers.feedback else [f"# {line}" for line in feedback]
+    return "".join(f"{line}\n" for line in lines)
