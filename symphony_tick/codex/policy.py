@@ -8,6 +8,8 @@ from typing import Any
 from symphony_tick.workflow.settings import CodexSettings
 
 PROFILE = "symphony"
+COMMAND_PROFILE = "symphony-commands"
+"""Not `PROFILE`: a thread's would be merged with it, and a read-only one could then write."""
 WORKSPACE_WRITE, READ_ONLY = "workspace-write", "read-only"
 FULL_ACCESS, EXTERNAL = "danger-full-access", "external-sandbox"
 
@@ -83,6 +85,22 @@ def turn_params(codex: CodexSettings, *, read_only: bool = False) -> dict[str, A
     if sandbox_mode(codex) == EXTERNAL and not read_only:
         return {"sandboxPolicy": {**turn_policy(codex), "type": "externalSandbox"}}
     return {}
+
+
+def command_config(codex: CodexSettings, paths: Paths, excluded: Sequence[str]) -> dict[str, Any]:
+    """For Codex's launch: `command/exec` has no thread, and takes no config of its own."""
+    config: dict[str, Any] = {"shell_environment_policy.exclude": list(excluded)}
+    if is_sandboxed(codex):
+        config[f"permissions.{COMMAND_PROFILE}"] = _profile(codex, paths, sandbox_mode(codex))
+        config["default_permissions"] = ":read-only"  # Codex wants one beside any profile.
+    return config
+
+
+def command_params(codex: CodexSettings) -> dict[str, Any]:
+    """Gives `command/exec` the restrictions of the agent's own commands."""
+    if is_sandboxed(codex):
+        return {"permissionProfile": COMMAND_PROFILE}
+    return turn_params(codex) or {"sandboxPolicy": {"type": "dangerFullAccess"}}
 
 
 def _profile(codex: CodexSettings, paths: Paths, mode: str) -> dict[str, Any]:

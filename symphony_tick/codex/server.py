@@ -1,13 +1,18 @@
 """One `codex app-server` process: starting it, logging it in and proving its sandbox."""
 
+import base64
+import json
 import re
+import shlex
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from symphony_tick import __version__
+from symphony_tick.codex import policy
 from symphony_tick.codex.connection import Closed, Connection, Refused
 from symphony_tick.codex.failures import LOG_IN, Cause, CommonFault
 from symphony_tick.codex.wire import Batch, Message
@@ -22,6 +27,8 @@ _START_UP_FACTOR = 6
 _KEY_VARIABLES = ("OPENAI_API_KEY", "CODEX_API_KEY")
 _EPHEMERAL = "-c 'cli_auth_credentials_store=\"ephemeral\"'"
 _NOT_FOUND = 127
+_TIMED_OUT = 124
+_OUTPUT_KEPT = 16_384
 _FIX_SANDBOX = (
     "It needs unprivileged user namespaces. On Ubuntu 24.04, run `sudo sysctl -w"
     " kernel.apparmor_restrict_unprivileged_userns=0`; in a container, allow them in its profile."
@@ -48,6 +55,8 @@ class Server:
         self._exposure = environment.exposing(codex.pass_env)
         self._process: subprocess.Popen[bytes] | None = None
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        self._command = codex.command
+        self._output = b""
         self.user_agent = ""
         self.home: str | None = None
         """CODEX_HOME, on the host."""
@@ -56,7 +65,7 @@ class Server:
 
     def start(self) -> None:
         """Leaves Codex ready for a thread, or says why no turn could succeed."""
-        self._launch(self._codex.command)
+        self._launch(self._command)
         account = self._ask_if_supported("account/read", {})
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             self._log_in()
@@ -64,6 +73,35 @@ class Server:
         # Codex would write these keys to its shell snapshots, which a kill leaves on disk.
         keys = (name for name in _KEY_VARIABLES if name not in self._codex.pass_env)
         self.excluded += [*keys, *(own_policy.get("exclude") or ())]
+
+    def restart(self, config: Mapping[str, Any]) -> None:
+        """With settings that Codex takes only at its launch."""
+        options = (("-c", f"{key}={_toml(value)}") for key, value in config.items())
+        self._command = _with_options(self._codex.command, " ".join(map(shlex.join, options)))
+        self.close()
+        self.start()
+        self.excluded = list(dict.fromkeys(self.excluded))
+
+    def execute(self, script: str, *arguments: str) -> tuple[int | None, str]:
+        """Needs `policy.command_config`. Gives the status (None on a timeout) and the output."""
+        limit_s, started, self._output = self._codex.turn_timeout_ms / 1000, time.monotonic(), b""
+        params = {
+            # No login shell: Codex has the profile's variables, with our secrets taken out.
+            "command": ["bash", "-c", f"exec 2>&1; {script}", "bash", *arguments],
+            "timeoutMs": self._codex.turn_timeout_ms,
+            # Codex's own cap would keep the start, and the end is what tells.
+            "processId": f"{started}",
+            "streamStdoutStderr": True,
+            "disableOutputCap": True,
+            **policy.command_params(self._codex),
+        }
+        try:
+            status = self.request("command/exec", params, limit_s + 30)["exitCode"]
+        except Refused as refusal:
+            message = f"{refusal}. A team needs codex.command to pass extra options on to Codex."
+            raise Fault(refusal.code, message) from None
+        is_late = status == _TIMED_OUT and time.monotonic() - started >= limit_s
+        return None if is_late else status, self._output.decode(errors="replace")
 
     def prove_sandbox(self) -> None:
         """Without this, a turn would end as `completed` with every command failed."""
@@ -124,6 +162,10 @@ class Server:
         for line in [line for line in batch.noise if line.startswith(HIDDEN_NAMES)]:
             self.excluded += line.split()[1:]
             batch.noise.remove(line)
+        for message in batch.messages:
+            if message["method"] == "command/exec/outputDelta":
+                self._output += base64.b64decode(message["params"]["deltaBase64"])
+                self._output = self._output[-_OUTPUT_KEPT:]
         self._listen(batch)
 
     def _ask_if_supported(self, method: str, params: Message) -> dict[str, Any]:
@@ -142,10 +184,7 @@ class Server:
         if not key:
             raise CommonFault(Cause.LOGIN, f"Codex is not logged in. {LOG_IN}")
         self.close()
-        command, found = re.subn(
-            r"(?<!\S)app-server\b", f"{_EPHEMERAL} app-server", self._codex.command
-        )
-        self._launch(command if found else f"{command} {_EPHEMERAL}")
+        self._launch(_with_options(self._command, _EPHEMERAL))
         if self._config().get("cli_auth_credentials_store") != "ephemeral":
             message = "codex.command drops extra options, so Codex would store the key. Run `codex login`."
             raise CommonFault(Cause.LOGIN, message)
@@ -166,3 +205,14 @@ class Server:
         return Fault(
             "port_exit", f"Codex exited with status {status}" + (f": {said}" if said else "")
         )
+
+
+def _with_options(command: str, options: str) -> str:
+    command, found = re.subn(r"(?<!\S)app-server\b", lambda _: f"{options} app-server", command)
+    return command if found else f"{command.rstrip()} {options}"
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{_toml(key)}={_toml(part)}" for key, part in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,8 +1,9 @@
 """Codex at work on one issue: its threads, by role, and their turns."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from symphony_tick.codex import policy
@@ -37,6 +38,9 @@ class Seat:
     read_only: bool = False
     has_tool: bool = True
     takes_mail: bool = True
+    """If not, a message ends its turn, so that the role that does can act on it."""
+    objection: Callable[[], str | None] = field(default=lambda: None)
+    """Why its tool may not move an issue just now."""
 
 
 class Agent:
@@ -90,7 +94,7 @@ class Agent:
     def turn(self, seat: Seat, text: str, output_schema: dict[str, Any] | None = None) -> Turn:
         """Runs a turn to its end, with any mail. Raises unless it completed."""
         context, thread = self._context, self.thread(seat)
-        turn = self._listener.turn = Turn(seat.role, thread.id)
+        turn = self._listener.turn = Turn(seat.role, thread.id, is_structured=bool(output_schema))
         messages = mail.take(context, LONGEST_INPUT - len(text)) if seat.takes_mail else []
         issue_as_told = context.record.issue
 
@@ -99,7 +103,7 @@ class Agent:
                 thread.told = issue_as_told
                 context.save()
 
-        self._listener.on_input = note_told
+        self._listener.on_input, self._listener.objection = note_told, seat.objection
         params = {
             "threadId": thread.id,
             "input": _input(notes.joined(text, *map(notes.envelope, messages))),
@@ -114,6 +118,10 @@ class Agent:
             "turn_started", f"turn {context.run.turns}", turn=context.run.turns, role=seat.role
         )
         self._follow(seat, turn)
+        if turn.gave_way:
+            # An interrupt leaves the turn's commands running.
+            self.server.request("thread/backgroundTerminals/clean", {"threadId": thread.id})
+            return turn
         self._require_completed(turn)
         note_told()
         if seat.takes_mail:
@@ -173,6 +181,13 @@ class Agent:
 
     def _steer(self, seat: Seat, turn: Turn) -> None:
         context = self._context
+        if not seat.takes_mail and any(message.is_for_agent for message in context.messages()):
+            with suppress(Refused):  # The turn has just ended.
+                self.server.request(
+                    "turn/interrupt", {"threadId": turn.thread_id, "turnId": turn.id}
+                )
+                turn.gave_way = True
+            return
         messages = mail.take(context, LONGEST_INPUT // 2) if seat.takes_mail else []
         texts = [
             *map(notes.envelope, messages),

@@ -14,7 +14,7 @@ from symphony_tick.text import clip
 from symphony_tick.trackers.protocol import ToolResult
 from symphony_tick.worker import mail, notes, usage
 from symphony_tick.worker.context import Context
-from symphony_tick.worker.turn import Turn, command_of, question_text, story
+from symphony_tick.worker.turn import Turn, question_text, story
 
 _MOST_NOISE_LOGGED = 20
 
@@ -28,6 +28,8 @@ class Listener:
         self.rate_limits: dict[str, Any] | None = None
         self.on_input: Callable[[], None] = lambda: None
         """Called when the turn's input is safely in its thread."""
+        self.objection: Callable[[], str | None] = lambda: None
+        """Why the tool may not move an issue just now."""
         self._noise = 0
 
     def __call__(self, batch: Batch) -> None:
@@ -58,7 +60,7 @@ class Listener:
             case "item/started":
                 turn.item_started(item := params.get("item") or {})
                 if item.get("type") == "commandExecution":
-                    context.log("command_started", command_of(item), role=turn.role)
+                    context.log("command_started", str(item.get("command")), role=turn.role)
             case "item/completed":
                 turn.item_completed(item := params.get("item") or {})
                 if is_own:
@@ -124,6 +126,8 @@ class Listener:
         if name != tool.spec["name"]:
             error = {"message": f"Unsupported tool: {name}", "supportedTools": [tool.spec["name"]]}
             result = ToolResult(False, json.dumps({"error": error}))
+        elif tool.may_move(arguments) and (objection := self.objection()):
+            result = ToolResult(False, json.dumps({"error": {"message": objection}}))
         elif tool.may_move(arguments):
             # Noted beforehand: a tick that sees the new state first must not stop the agent.
             moved_before = context.run.moved_at

@@ -26,12 +26,14 @@ class Pace:
         self.progressed = False
         """At any time in this run."""
 
-    def after_work(self, command_seconds: float, *, owes_a_turn: bool = False) -> Outcome | None:
+    def after_work(
+        self, command_seconds: float, *, owes_a_turn: bool = False, is_verified: bool = False
+    ) -> Outcome | None:
         """Counts the work, and says whether the tracker has ended the run."""
         context = self._context
         state_before, is_known = context.record.issue.state, context.refresh_issue()
         now = self._look()
-        progressed, self._last = now != self._last, now
+        progressed, self._last = is_verified or now != self._last, now
         self.progressed |= progressed
         record = brakes.after_turn(
             context.record, progressed=progressed, command_seconds=command_seconds
@@ -49,7 +51,7 @@ class Pace:
             context.run.moved_at = None
         return outcome
 
-    def brake(self) -> Outcome | None:
+    def brake(self, *, mid_work: bool = False) -> Outcome | None:
         """Whether a brake or a hold keeps the next piece of work from beginning."""
         context, limits = self._context, self._context.settings.limits
         context.attend()
@@ -57,7 +59,7 @@ class Pace:
         return (
             brakes.issue_cap(context.record, limits)
             or brakes.standstill(ledger.read(context.layout), limits, time.time())
-            or (None if has_mail else brakes.idleness(context.record, limits))
+            or (None if has_mail or mid_work else brakes.idleness(context.record, limits))
         )
 
     def out_of_turns(self) -> Outcome:

@@ -1,10 +1,7 @@
 """One turn as it unfolds: its clocks, its questions, its end, and its story for the log."""
 
-import re
-import shlex
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +12,6 @@ from symphony_tick.workflow.settings import CodexSettings
 
 # While one of these is open, silence is no stall.
 _QUIET_ITEMS = ("commandExecution", "sleep", "mcpToolCall")
-_LONGEST_UNWRAPPED = 20_000  # shlex is slow.
 
 
 @dataclass
@@ -31,6 +27,10 @@ class Turn:
     command_seconds: float = 0
     has_unread_mail: bool = False
     """A message joined the thread after the model's last word."""
+    is_structured: bool = False
+    """Its answer is JSON, which the driver logs in words."""
+    gave_way: bool = False
+    """It was interrupted for a message that another role takes."""
     retrying: Mapping[str, Any] | None = None
     """The error after which Codex is retrying, until something else happens."""
     heard_at: float = field(default_factory=time.monotonic)
@@ -76,15 +76,6 @@ def question_text(question: Mapping[str, Any]) -> str:
     return text + (f" (Options: {'; '.join(map(str, options))})" if options else "")
 
 
-def command_of(item: Mapping[str, Any]) -> str:
-    """As the agent typed it, without the shell that Codex wraps round it."""
-    command = str(item.get("command"))
-    if len(command) < _LONGEST_UNWRAPPED and re.match(r"\S*sh -l?c ", command):
-        with suppress(ValueError):
-            _, _, command = shlex.split(command)
-    return command
-
-
 def story(item: Mapping[str, Any], workspace: str) -> tuple[str, str, dict[str, Any]] | None:
     """The event, message and details with which to log a completed item."""
     match item.get("type"):
@@ -94,7 +85,7 @@ def story(item: Mapping[str, Any], workspace: str) -> tuple[str, str, dict[str, 
                 "seconds": (item.get("durationMs") or 0) / 1000,
                 "output": tail(str(item.get("aggregatedOutput") or ""), 2000),
             }
-            return "command", command_of(item), details
+            return "command", str(item.get("command")), details
         case "fileChange":
             paths = [str(change.get("path")) for change in item.get("changes") or ()][:50]
             files = [tail(path.removeprefix(f"{workspace}/"), 300) for path in paths]
