@@ -68,6 +68,22 @@ def test_a_worktree_opens_its_base_but_not_what_steers_git_there(site):
     assert sh(site.root / "base", "git status --short; git worktree list | wc -l") == "2"
 
 
+@pytest.mark.parametrize("make", ["clone", "worktree"])
+def test_a_reftable_repository_still_takes_commits(site, make):
+    if "ref-format" not in sh(site.root, "git init -h || true"):
+        pytest.skip("this git has no reftable")
+    sh(site.root, "git config --global init.defaultRefFormat reftable")
+    workspace = getattr(site, make)()
+    paths = git.prepare_for_sandbox(site.host, workspace)
+    sh(workspace, "git commit -qm x --allow-empty")
+    assert f"{site.root}/base/.git" not in paths.writable
+    assert all(
+        f"{path}/commondir" in paths.read_only
+        for path in paths.writable
+        if os.path.exists(f"{path}/HEAD")
+    )
+
+
 def test_a_submodules_config_is_protected(site):
     workspace = site.clone()
     sh(workspace, f"git -c protocol.file.allow=always submodule -q add {site.url} lib/sub")

@@ -5,6 +5,7 @@ import os
 import shutil
 import tarfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,8 @@ git init -q 'in ner'; (cd 'in ner'; echo x > x; git add x; git commit -qm x; ech
 STATE = """git status --porcelain -b | sed 's/[.][.][.].*//'; git rev-parse HEAD; git ls-files -s
 git for-each-ref refs/heads refs/tags; git stash list --format='%H %gs'
 git fsck --no-dangling >&2; git log --all >/dev/null"""
+
+not_as_root = pytest.mark.skipif(os.geteuid() == 0, reason="root can read anything")
 
 
 @pytest.fixture
@@ -170,9 +173,18 @@ def test_a_second_rescue_hides_nothing_and_both_expire(site, layout):
         assert len(os.listdir(layout.rescued)) == left
 
 
-def test_a_failure_to_save_is_raised(site, layout):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "echo garbage > .git/index",
+        "mkfifo src/.gitignore",
+        pytest.param("chmod 0 new", marks=not_as_root),
+        pytest.param("mkdir shut; touch shut/x; chmod 0 shut", marks=not_as_root),
+    ],
+)
+def test_a_failure_to_save_is_raised(site, layout, damage):
     record = record_of(site.clone())
-    sh(record.workspace, "echo x > new; echo garbage > .git/index")
+    sh(record.workspace, f"echo x > new; {damage}")
     with pytest.raises(Fault, match="git failed"):
         rescue.rescue(layout, site.host, record)
     assert not os.listdir(layout.rescued)
@@ -196,6 +208,47 @@ def test_carried_work_is_laid_over_a_fresh_clone_after_main_has_moved(site, layo
     assert git.changes(site.host, record.workspace, record.base) == git.changes(
         site.host, old, record.base
     )
+
+
+SUBMODULE = "git -c protocol.file.allow=always submodule -q"
+CLONE = "git clone -q $URL ."
+
+
+@pytest.mark.parametrize(
+    ("after_create", "work"),
+    [
+        ("true", "mkdir -p d/e; echo x > d/e/f; ln d/e/f same; chmod 500 d/e"),
+        ("git init -q", "echo x > a; git add a; echo y > b"),
+        ("git init -q", "git remote add origin ../remote.git; git pull -q origin main; rm a"),
+        ("git init -q --object-format=sha256", "echo x > a; git add a; git commit -qm x; rm a"),
+        ("git clone -q $URL one; git clone -q $URL two", "rm one/a; echo x > two/b; echo y > c"),
+        ("git clone -q --filter=blob:none $URL .", "echo x > a; git commit -qam x; echo y > b"),
+        (f"{CLONE}; git update-index --split-index", "rm a; mkdir a; echo x > a/b"),
+        (f"{CLONE}; {SUBMODULE} add $URL sub", "cd sub; echo x > a; git commit -qam x; rm b"),
+        (CLONE, "git worktree add -q inner; cd inner; echo x > a; git commit -qam x"),
+        (
+            CLONE,
+            "git switch -qc x; echo x > a; git commit -qam x; git switch -qc y main\n"
+            "echo y > a; git commit -qam y; ! git rebase x",
+        ),
+    ],
+)
+def test_every_shape_of_workspace_is_both_carried_and_rescued(site, layout, after_create, work):
+    old, fresh = site.root / "old", site.root / "fresh"
+    sh(site.root / "remote.git", "git config uploadpack.allowFilter true")
+    for folder in (old, fresh):
+        folder.mkdir()
+        sh(folder, f"URL={site.url}; {after_create}")
+    record = record_of(str(old))
+    sh(old, work)
+    carry(site, layout, record)
+    rescue.unpack_carried(layout, site.host, replace(record, workspace=str(fresh)), {})
+    rescue.discard_carried(layout, record)
+    back = round_trip(site, layout, record)
+    assert contents(fresh) == contents(old)
+    state = """for d in . one two sub inner; do [ ! -e $d/.git ] ||
+        (cd $d; git status -s; git log -1 || true; git status | grep -c rebas || true); done"""
+    assert sh(fresh, state) == sh(old, state) == sh(back, state)
 
 
 def test_a_pushed_branch_is_fetched_and_not_carried(site, layout):

@@ -180,7 +180,11 @@ pack_repository() {
 }
 
 pack_part() {
+  local path
   if grep -q 'could not open directory' "$work/warnings"; then fail "$(cat "$work/warnings")"; fi
+  while IFS= read -r -d '' path; do
+    [ -r "$dir/$path" ] || [ -L "$dir/$path" ] || fail "$prefix$path cannot be read."
+  done <"$work/present"
   find_the_rest
   if [ -n "$gitdir" ]; then pack_repository; return; fi
   add_files <"$work/present"
@@ -197,6 +201,8 @@ pack_all() {
 make_scratch
 # Left by a process that was killed.
 find "$scratches" -maxdepth 1 -name '.scratch.*' -mtime +1 -exec rm -rf {} + 2>/dev/null || true
+pipe=$(find "$top" -type p \( -name .gitignore -o -name .gitattributes -o -name HEAD \) 2>/dev/null) || true
+[ -z "$pipe" ] || fail "$pipe is a pipe, on which git would wait for ever. Remove it."
 pack_all
 if [ "$kind" = whole ]; then
   # The first pass only looked, which is all that most workspaces need.

@@ -43,8 +43,20 @@ protect_admin() {
   protect_file "$1/config.worktree"
 }
 
+uses_reftable() { [ "$(git config --file "$1/config" extensions.refStorage)" = reftable ]; }
+
+# Reftable deadlocks on the `commondir` that a git dir needs in order to be protected.
+leave_reftable() {
+  if [ -n "$(find "$1" -name hooks -prune -o ! -type f ! -type d ! -type s -print)" ] ||
+    ! rm -f "$1/commondir" ||
+    git --git-dir="$1" config --name-only --get-regexp '^hook\.' >/dev/null ||
+    ! git --git-dir="$1" -c core.hooksPath=/dev/null -c core.fsmonitor=false refs migrate --ref-format=files
+  then fail "$1 uses reftable, which the sandbox cannot protect. Clone with --ref-format=files."; fi
+}
+
 protect_repository() {
   local target
+  if is_file "$1/config" && uses_reftable "$1"; then leave_reftable "$1"; fi
   if [ -L "$1/hooks" ] && target=$(resolve hooks "$1"); then
     git --git-dir="$1" config core.hooksPath >/dev/null || common=$1 configure core.hooksPath "$target"
   fi
@@ -83,7 +95,15 @@ protect_named() {
 }
 
 locate "$top" || exit 0
-protect_repository "$common"
+if is_linked && uses_reftable "$common"; then
+  # The base is the person's and stays as it is. A commit needs only these parts of it.
+  for name in objects reftable rr-cache lfs; do
+    [ ! -L "$common/$name" ] && mkdir -p "$common/$name" && open_up "$common/$name"
+  done
+  protect "$common"
+else
+  protect_repository "$common"
+fi
 if is_linked; then
   protect_admin "$gitdir" ../..
   protect "$gitdir/gitdir"

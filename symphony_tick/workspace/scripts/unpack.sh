@@ -1,7 +1,7 @@
 # Lays a snapshot over a folder that is empty, or that `after_create` has just made. No agent has
 # been there, so its repositories' configs serve for fetching. The snapshot is still untrusted.
 #
-# The `existing` pass does the repositories that are already there, and may have our secrets. The
+# The `existing` pass does the clones that are already there, and may have our secrets. The
 # `rest` pass does the others, whose URLs came from the snapshot, and then the files.
 # Exit status 3 means that the remote answered, but no longer has a commit that the work stands on.
 pass=$1 snapshot=$2 lenient=$3
@@ -50,6 +50,11 @@ read_about() {
   { IFS= read -r -d '' prefix; IFS= read -r -d '' format; read -r -d '' head; read -r -d '' branch
   } <"$in/about"
   dir=$top/$prefix dir=${dir%/} filters=()
+}
+
+add_remotes() {
+  local name url
+  while read -r name url; do r remote add -- "$name" "$url" 2>/dev/null || true; done <"$in/remotes"
 }
 
 fetch_history() {
@@ -103,11 +108,12 @@ set_refs() {
 }
 
 unpack_repository() {
-  local name url id path staged fresh= checkout=-u
+  local name id path staged fresh= checkout=-u
   read_about
   if is_real "$dir" && locate "$dir"; then
     [ -n "$prefix" ] || top_gitdir=$gitdir
-    [ "$pass" = existing ] || return 0
+    if [ -n "$(r remote)" ]; then name=existing; else name=rest; fi
+    [ "$pass" = $name ] || return 0
     fresh=$(r rev-parse -q --verify 'HEAD^{commit}') || true
   else
     [ "$pass" = rest ] || return 0
@@ -118,17 +124,14 @@ unpack_repository() {
     [ -f "$in/needs" ] || checkout=
   fi
   disarm_filters
-  while read -r name url; do
-    # A remote that the snapshot adds is not to be tried with our secrets at hand.
-    [ "$pass" = existing ] || r remote add -- "$name" "$url" || true
-  done <"$in/remotes"
+  # A remote that the snapshot adds is not to be tried with our secrets at hand.
+  [ "$pass" = existing ] || add_remotes
   if fetch_history; then :
   elif [ -n "$lenient" ]; then
     rm -rf "$dir/.git"
     echo "${prefix:-.}"
     return
   else fail "The remote no longer has commit $(lacking "$in/needs" | sed -n 1p)." $LACKING; fi
-  while read -r name url; do r remote add -- "$name" "$url" 2>/dev/null || true; done <"$in/remotes"
 
   if [ -f "$in/shallow" ]; then lacking "$in/shallow" >"$scratch/cut"; else : >"$scratch/cut"; fi
   [ "$(wc -c <"$in/pack")" -le 44 ] || r index-pack --stdin <"$in/pack" >/dev/null
@@ -137,6 +140,7 @@ unpack_repository() {
   done <"$scratch/cut"
   if [ "$pass" = existing ] && [ -f "$in/needs" ] && [ -n "$fresh" ] && is_shallow &&
     ! r merge-base "$fresh" "$head" >/dev/null; then fetch --unshallow 2>/dev/null || true; fi
+  add_remotes
   set_refs
   staged=$(cat "$in/staged")
   is_id "$staged" || staged=$(r hash-object -t tree /dev/null)
