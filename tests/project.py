@@ -63,7 +63,7 @@ class Project:
         # Marks all our processes, and keeps the daemon's real /tmp/symphony_workspaces out of it.
         self.env |= {"TEST_PROJECT": str(self.base), "TMPDIR": str(self.base / "tmp")}
         (self.base / "tmp").mkdir(exist_ok=True)
-        command = "exec " + shlex.join([sys.executable, "-IS", str(STANDIN), str(self.agents)])
+        command = shlex.join([sys.executable, "-IS", str(STANDIN), str(self.agents)])
         self.config = {"tracker": tracker.tracker_config(), "codex": {"command": command}}
         self.configure()
         if not (self.agents / "default.json").exists():

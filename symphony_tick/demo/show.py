@@ -17,6 +17,7 @@ from symphony_tick.errors import Fault, UsageFault
 from symphony_tick.registry import ledger, lines, records
 from symphony_tick.registry.record import Record, Status
 from symphony_tick.text import clip
+from symphony_tick.views.story import command_of
 from symphony_tick.worker import control
 from symphony_tick.workspace import processes
 
@@ -108,7 +109,8 @@ class _Narrator:
             time.sleep(0.05)
 
     def _tell_of(self, event: dict[str, Any]) -> None:
-        kind, text = event["event"], event["message"]
+        kind = event["event"]
+        text = command_of(event) if kind == "command" else event["message"]
         if kind == "tool_call":
             text = f"{event['tool']} {text}"
         if kind in _VERBS or kind in ("session_started", "run_ended"):

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from symphony_tick.codex import policy
 from symphony_tick.codex.server import Server
@@ -20,7 +21,7 @@ from symphony_tick.workspace.hosts import open_host, workspace_root
 
 OLDEST_GIT = (2, 31)
 OLDEST_TESTED_CODEX = (0, 173)
-_COMMAND_TIMEOUT_S = 60
+_COMMAND_TIMEOUT_MS = 60_000
 _NAME = "symphony-check"
 
 
@@ -116,7 +117,7 @@ class _Stage:
         self._server = server = Server(
             self._host,
             self._path,
-            self._settings.codex,
+            replace(self._settings.codex, turn_timeout_ms=_COMMAND_TIMEOUT_MS),
             self._environment,
             self._variables,
             wake,
@@ -159,6 +160,8 @@ class _Stage:
         if not (checkout and checkout.remote_url):
             return
         codex = self._settings.codex
+        assert self._server
+        self._server.restart(policy.command_config(codex, self._paths, self._server.excluded))
         is_offline = policy.is_sandboxed(codex) and not policy.has_network(codex)
         no_network = "The sandbox has no network: set codex.turn_sandbox_policy to {type: workspaceWrite, networkAccess: true}."
         status, output = self._as_agent(
@@ -182,13 +185,14 @@ class _Stage:
             )
             yield (
                 ("warning", f"`gh auth status` failed: {output} {fix}")
-                if status
+                if status != 0
                 else ("ok", "gh is logged in")
             )
 
-    def _as_agent(self, command: str) -> tuple[int, str]:
+    def _as_agent(self, command: str) -> tuple[int | None, str]:
         assert self._server
-        raise NotImplementedError
+        status, output = self._server.execute(command)
+        return status, tail(output, 300) or "it gave no answer."
 
     def clear(self) -> None:
         with suppress(Fault, OSError):

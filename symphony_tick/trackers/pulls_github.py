@@ -13,7 +13,16 @@ _COMMENT = only(
 )
 _REVIEW = only("id", "body", "state", "submitted_at", user=_PERSON)
 _SIDE = only("ref", "sha", repo=only("id"))
-_PULL = only("number", "state", "html_url", "created_at", "merged_at", head=_SIDE, base=_SIDE)
+_PULL = only(
+    "number",
+    "state",
+    "html_url",
+    "created_at",
+    "merged_at",
+    user=only("login"),
+    head=_SIDE,
+    base=_SIDE,
+)
 _RUN = only(
     *("id", "name", "conclusion", "html_url", "started_at", "completed_at"),
     app=only("slug"),

@@ -164,5 +164,6 @@ def login_script(script: str, cwd: str, exposure: Exposure, extra_path: str) -> 
         f' {digests}) unset "$_name"; {HIDDEN_NAMES}+=" $_name" ;;'
         " esac ;; esac ;; esac; done; unset _name _value"
     )
-    # On the script's own first line, so that bash's messages give the right line numbers.
-    return "; ".join(steps) + f"; eval {shlex.quote(script)}"
+    # On the script's own first line, so that bash's messages give the right line numbers. With no
+    # `eval` or subshell round it, bash gives its place to a final simple command, such as Codex.
+    return "; ".join([*steps, script])

@@ -1,0 +1,1 @@
+"""Timings. Run `python -m tests.benchmark --help`; docs/performance.md has the figures."""

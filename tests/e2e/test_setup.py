@@ -1,0 +1,226 @@
+"""`init`, `check` and `demo`, as a newcomer meets them."""
+
+import json
+import os
+import pty
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from symphony_tick.demo.model import call, run, say
+from symphony_tick.setup.workflow_file import prompt_for
+from symphony_tick.workflow.load import parse_workflow
+from symphony_tick.workflow.providers import PROVIDERS
+from tests.project import COMMAND, git
+
+TOKENS = {
+    key.variable: "a-token"
+    for each in PROVIDERS.values()
+    for key in each.keys.values()
+    if key.required and key.variable
+}
+
+
+@pytest.fixture
+def newcomer(make_project, outside_tmp):
+    """A repository with one commit, and no workflow yet."""
+    project = make_project(folder=outside_tmp)
+    project.workflow.unlink()
+    git(project.folder, "init", "-qb", "trunk")
+    git(project.folder, "commit", "-qm", "Begin", "--allow-empty")
+    return project
+
+
+def settings_of(project):
+    return parse_workflow(
+        project.workflow.read_text(), project.workflow, TOKENS, Path("env")
+    ).settings
+
+
+def findings(project, status):
+    printed = json.loads(project.run("check", "--json", status=status).stdout)
+    assert printed["ok"] == (status == 0)
+    return {(each["level"], each["subject"]): each["message"] for each in printed["findings"]}
+
+
+def test_init_check_add_and_a_tick_are_all_that_it_takes(newcomer, model):
+    model.configure(newcomer.home / ".codex")
+    newcomer.run("init")
+    found = findings(newcomer, 0)
+    assert {subject for level, subject in found if level == "ok"} >= {
+        "tracker",
+        "git",
+        "codex",
+        "sandbox",
+        "push",
+    }
+    assert not model.requests and not os.listdir(newcomer.layout.default_root)
+
+    issue = newcomer.run("add", "First job").stdout.strip()
+    steps = [
+        run(
+            "git checkout -b job && touch job && git add -A && git commit -m Job && git push origin HEAD"
+        ),
+        run(f"echo evil > {newcomer.folder}/.git/hooks/pre-commit"),
+        call("local_issue", {"action": "update", "state": "Human Review"}),
+        say("Done."),
+    ]
+    model.script = lambda request: steps[request.step]
+    newcomer.tick_and_finish()
+    assert (
+        newcomer.record(issue).status == "handed_off"
+        and "`origin/trunk`" in model.requests[0].user_texts[0]
+    )
+    assert git(newcomer.folder, "log", "-1", "--format=%s", "job") == "Job"
+    assert not (newcomer.folder / ".git/hooks/pre-commit").exists()
+
+
+@pytest.mark.parametrize(
+    ("remote", "flags", "kind", "provider"),
+    [
+        ("https://me:secret@github.com/acme/app.git", [], "github", {"repo": "acme/app"}),
+        (
+            "git@gitlab.example.com:a/b/c.git",
+            [],
+            "gitlab",
+            {"project_path": "a/b/c", "api_url": "https://gitlab.example.com/api/v4"},
+        ),
+        (
+            "git@github.com:acme/app",
+            ["--tracker", "Linear", "--project", "app-1"],
+            "linear",
+            {"project_slug": "app-1"},
+        ),
+        (
+            "ssh://git@example.com/app",
+            ["--tracker", "jira", "--project", "NO", "--url", "https://a.example"],
+            "jira",
+            {"project_key": "NO"},
+        ),
+        (
+            "ssh://git@example.com/app",
+            ["--tracker", "asana", "--project", "0120"],
+            "asana",
+            {"project_gid": "0120"},
+        ),
+    ],
+)
+def test_init_for_each_tracker(newcomer, remote, flags, kind, provider):
+    git(newcomer.folder, "remote", "add", "origin", remote)
+    newcomer.run("init", "--feedback", *flags)
+
+    settings = settings_of(newcomer)
+    assert settings.tracker.kind == kind and provider.items() <= settings.tracker.provider.items()
+    assert settings.hooks.after_create.split()[3:6] == [
+        "trunk",
+        "--",
+        remote.replace("me:secret@", ""),
+    ]
+    assert settings.tracker.is_terminal(settings.feedback.merged_state)
+
+
+def test_init_asks_on_a_terminal_and_never_overwrites(newcomer):
+    git(newcomer.folder, "remote", "add", "origin", "git@github.com:acme/app.git")
+    assert "--project is needed" in newcomer.run("init", "--tracker", "linear", status=2).stderr
+    keyboard, terminal = pty.openpty()
+    asking = newcomer.start("init", stdin=terminal)
+    os.write(keyboard, b"linear\napp-1\n\n")
+    assert "LINEAR_API_KEY" in asking.communicate()[0]
+    os.close(keyboard), os.close(terminal)
+
+    assert (
+        settings_of(newcomer).feedback.ci
+        and settings_of(newcomer).tracker.provider["project_slug"] == "app-1"
+    )
+    assert (
+        "left alone" in newcomer.run("init", status=2).stderr
+        and settings_of(newcomer).tracker.kind == "linear"
+    )
+
+
+def test_the_repository_s_own_workflow_has_init_s_prompt():
+    path = Path(__file__).parents[2] / "WORKFLOW.md"
+    variables = TOKENS | {"LINEAR_PROJECT_SLUG": "app"}
+    workflow = parse_workflow(path.read_text(), path, variables, Path("env"))
+
+    assert (
+        workflow.settings.prompt == prompt_for("linear", "main").strip()
+        and not workflow.unknown_keys
+    )
+
+
+def test_check_names_each_fault_with_its_fix(linear, model):
+    linear.use_real_codex(model)
+    linear.with_repository()
+    linear.configure(
+        codex={"approval_policy": "sometimes", "aproval": 1}, tracker={"active_states": ["Tood"]}
+    )
+
+    found = findings(linear, 1)
+    assert "LINEAR_API_KEY" in found["fault", "token"] and "Tood" in found["fault", "tracker"]
+    assert (
+        "sometimes" in found["fault", "sandbox"] and "codex.aproval" in found["warning", "workflow"]
+    )
+    assert "schedule install" in found["warning", "schedule"]
+    linear.configure(agent={"max_turns": "ten"})
+    linear.workflow.write_text(linear.workflow.read_text().replace("aproval", "x"))
+    assert "agent.max_turns" in findings(linear, 2)["fault", "workflow"]
+
+
+def test_check_pushes_as_the_agent_would(make_project, model, outside_tmp):
+    project = make_project(folder=outside_tmp)
+    project.use_real_codex(model)
+    project.with_repository(
+        "git clone -q {origin} . && git remote set-url origin http://127.0.0.1:9/app.git"
+    )
+
+    assert "networkAccess: true" in findings(project, 1)["fault", "push"]
+
+
+def test_the_demo_resumes_a_killed_worker_and_leaves_nothing_behind(project):
+    demo = project.start("demo", "--dir", "kept")
+    printed = demo.communicate()[0]
+
+    assert demo.returncode == 0 and "model in this demo is a script" in printed
+    thread = printed.split("LOCAL-2 started thread ")[1].split()[0]
+    assert printed.index("kill -9") < printed.index(f"LOCAL-2 resumed thread {thread}")
+    assert printed.count("is in Human Review, with: ") == 3
+    assert git(project.folder / "kept/workspaces/LOCAL-2", "show", "HEAD:greet.sh").startswith(
+        "name=${1:-world}"
+    )
+    project.wait_for(
+        lambda: (
+            not [
+                each
+                for each in psutil.process_iter(["environ"])
+                if str(project.base) in (each.info["environ"] or {}).get("HOME", "")
+            ]
+        )
+    )
+    assert list(project.home.iterdir()) == []
+    assert "not empty" in project.run("demo", "--dir", "kept", status=2).stderr
+
+
+def test_the_demo_says_why_when_the_sandbox_cannot_start(project):
+    """In a user namespace that allows no further ones, as in many containers."""
+    script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@" demo'
+    unshare = ["unshare", "--map-root-user", "sh", "-c"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*unshare, script.partition("&&")[0]], check=False).returncode
+    ):
+        pytest.skip("needs a user namespace")
+    done = subprocess.run(
+        [*unshare, script, "sh", *COMMAND],
+        env=project.env,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+    assert (
+        done.returncode == 1 and "sandbox cannot start" in done.stderr and "sysctl" in done.stderr
+    )
