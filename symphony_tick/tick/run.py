@@ -133,7 +133,8 @@ def _workflow_or_last_good(layout: Layout, result: Result) -> Workflow | None:
 def _wrong_shard(layout: Layout, memory: Ticks) -> UsageFault:
     return UsageFault(
         "shard_changed",
-        f"{layout.state} holds unfinished work of shard {memory.shard}, so it cannot be shard {layout.shard}.\n"
+        f"{layout.state} holds unfinished work of shard {memory.shard},"
+        f" so it cannot be shard {layout.shard}.\n"
         "Stop all shards, run `symphony-tick checkpoint save FILE` on each, then on each new one"
         " `symphony-tick checkpoint restore --shard I/N FILE...` with all the files.",
     )
@@ -149,7 +150,10 @@ def _set_aside_damaged(seen: Observer, result: Result) -> None:
         damaged.append(seen.layout.ledger)
     for path in damaged:
         seen.bad_records.pop(path, None)
-        message = f"{path} was damaged, and is set aside as {records.set_aside(path).name}. No workspace was touched."
+        message = (
+            f"{path} was damaged, and is set aside as {records.set_aside(path).name}."
+            " No workspace was touched."
+        )
         result.faults.append(Fault("damaged_file", message))
 
 
@@ -172,6 +176,11 @@ def _keep_house(seen: Observer, result: Result) -> None:
     seen.save_watches()
     if not layout.last_good_workflow.exists() or layout.last_good_workflow.read_bytes() != source:
         write_atomically(layout.last_good_workflow, source)
+    hosts = {each.record.host for each in seen.world.tracked.values() if each.record.workspace}
+    # No run would ever lift the hold of a host that was taken out of the workflow.
+    for host in seen.world.ledger.host_holds.keys() - hosts - {*seen.settings.worker.ssh_hosts}:
+        with ledger.editing(layout) as shared:
+            shared.host_holds.pop(host, None)
     if abs(seen.now - seen.memory.tidied_at) > tidy.TIDY_EVERY_S:
         seen.memory.tidied_at = seen.now
         tidy.expire(layout, seen.settings, seen.now)

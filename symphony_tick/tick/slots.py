@@ -21,10 +21,12 @@ class Slots:
         self._used = 0
         self._by_state: Counter[str] = Counter()
         self._by_host: Counter[str | None] = Counter()
+        self._last_start: dict[str | None, float] = {}
         for issue_id, tracked in world.tracked.items():
             if tracked.is_running or (tracked.is_locked and not tracked.is_stored):
                 issue = world.issues.get(issue_id) or tracked.record.issue
-                self._occupy(issue.state, tracked.record.host)
+                run = tracked.record.run
+                self._occupy(issue.state, tracked.record.host, run.started_at if run else now)
 
     @property
     def are_full(self) -> bool:
@@ -48,10 +50,11 @@ class Slots:
         limit = self._settings.agent.max_concurrent_agents_by_state.get(normal(state))
         if limit and self._by_state[normal(state)] >= limit:
             raise NoSlot(
-                f"no free slot for {state}: its limit is {limit} (agent.max_concurrent_agents_by_state)"
+                f"no free slot for {state}:"
+                f" its limit is {limit} (agent.max_concurrent_agents_by_state)"
             )
         host = self._choose_host(record)
-        self._occupy(state, host)
+        self._occupy(state, host, self._now)
         return host
 
     def why_unreachable(self, host: str | None) -> str | None:
@@ -72,14 +75,20 @@ class Slots:
     def _refusal(self, host: str | None) -> str | None:
         limit = self._settings.worker.max_concurrent_agents_per_host
         if host and limit and self._by_host[host] >= limit:
-            return f"no free slot on {host}: its limit is {limit} (worker.max_concurrent_agents_per_host)"
-        if host in self._ledger.host_holds and self._by_host[host]:
+            return (
+                f"no free slot on {host}:"
+                f" its limit is {limit} (worker.max_concurrent_agents_per_host)"
+            )
+        hold = self._ledger.host_holds.get(host or "")
+        # Only a run's start lifts a hold, so one that began before it is no probe.
+        if hold and host in self._last_start and self._last_start[host] >= hold.since:
             return (
                 self.why_unreachable(host) or f"one issue is finding out whether {host} works again"
             )
         return self.why_unreachable(host)
 
-    def _occupy(self, state: str, host: str | None) -> None:
+    def _occupy(self, state: str, host: str | None, since: float) -> None:
+        self._last_start[host] = max(since, self._last_start.get(host, since))
         self._used += 1
         self._by_state[normal(state)] += 1
         self._by_host[host] += 1

@@ -1,6 +1,7 @@
 """What an agent's sandbox may write, only read, or not see at all."""
 
 import posixpath
+from pathlib import Path
 
 from symphony_tick.codex import policy
 from symphony_tick.registry.layout import Layout
@@ -25,12 +26,20 @@ def sandbox_paths(
         denied.append(codex_home)
         read_only += [posixpath.join(codex_home, name) for name in _SHARED_IN_CODEX_HOME]
     if not host.name:
-        denied += map(str, (layout.state, layout.env_file, layout.locks))
+        denied += map(str, _our_private_places(layout))
         read_only += filter(None, (str(layout.workflow), settings.tracker.provider.get("path")))
+    kinds = host.kinds([*writable, *read_only, *denied])
     writable, read_only, denied = (
-        [path for path in paths if host.kind(path)] for paths in (writable, read_only, denied)
+        [path for path in paths if kinds[path]] for paths in (writable, read_only, denied)
     )
     if repository := git.prepare_for_sandbox(host, workspace):
         (writable if codex.allow_commits else read_only).extend(repository.writable)
         read_only += repository.read_only
     return policy.Paths(writable, read_only, denied)
+
+
+def _our_private_places(layout: Layout) -> set[Path]:
+    """Those of the person's other workflows too."""
+    others = (path.parent for path in layout.locks.parent.glob(f"*/{layout.ticks.name}"))
+    usual_env_file = Layout.of(layout.workflow, home=layout.home).env_file
+    return {layout.state, layout.env_file, layout.locks, usual_env_file, *others}

@@ -10,7 +10,7 @@ from symphony_tick.codex.server import Killed
 from symphony_tick.errors import Fault, as_fault
 from symphony_tick.registry.inbox import Kind
 from symphony_tick.registry.record import Ending, Status
-from symphony_tick.rules.lifecycle import Outcome, RunEnded
+from symphony_tick.rules.lifecycle import FAILURES, Outcome, RunEnded
 from symphony_tick.text import clip, tail
 from symphony_tick.worker import holds, notices, solo
 from symphony_tick.worker.agent import Agent
@@ -39,7 +39,12 @@ def live(job: Job, detach: Callable[[], None]) -> None:
         settled = True
     except HostUnreachable as fault:
         # The record stays as it is, so a later worker confirms that nothing is left running.
-        holds.hold_host(context, fault)
+        held = holds.hold_host(context, fault)
+        if not job.outcome and context.run.ending in FAILURES:
+            # A host that falls silent first shows as a timeout or a stall.
+            context.run.ending, context.run.detail = held.ending, held.detail
+            with suppress(OSError, LockLost):
+                context.save()
     except (Exception, LockLost) as error:
         context.log("warning", f"the worker gave up: {_explain(context, error)}")
     finally:

@@ -51,7 +51,8 @@ def run_script(
     folder = Path(__file__).with_name("scripts")
     script = "".join((folder / f"{part}.sh").read_text("utf-8") for part in ("repository", name))
     done = host.run(
-        ["bash", "-c", 'eval "$(cat)"', name, workspace, *arguments],
+        # Under sshd, bash would read ~/.bashrc, which may print.
+        ["bash", "--norc", "-c", 'eval "$(cat)"', name, workspace, *arguments],
         stdin=script.encode(),
         variables=variables,
         timeout_s=timeout_s,

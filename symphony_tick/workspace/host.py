@@ -115,6 +115,10 @@ class Host(ABC):
     def kind(self, path: str) -> Kind | None:
         """What is at a path, without following a link. None if nothing is."""
 
+    def kinds(self, paths: Sequence[str]) -> dict[str, Kind | None]:
+        """Over SSH, in one round trip."""
+        return {path: self.kind(path) for path in paths}
+
     @abstractmethod
     def read(self, path: str) -> bytes | None:
         """A small file's content. None if it is missing."""

@@ -1,11 +1,13 @@
 """A host behind the system's `ssh`. It needs bash, git and Codex there, and nothing of ours."""
 
 import os
+import random
 import re
 import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +23,16 @@ from symphony_tick.workspace.host import Done, Host, HostUnreachable, Kind, Stre
 _BEGIN = "symphony-tick-output"
 _MISSING = 3
 _SSH_FAILED = 255
+# How sshd turns away a login while it has ten others under way (MaxStartups).
+_CROWDED = re.compile(r"exchange_identification|MaxStartups|Connection (closed|reset) by")
+_LOGIN_PAUSES_S = (0.5, 1, 2, 4, 8, 8)
+
+# Its input ends when we do, even by `kill -9`.
+_CLOSE_AFTER_US = 'read -r _; "$@"; rm -rf "$0"'
+_KINDS = """for path; do
+  if [ -L "$path" ]; then echo link; elif [ -d "$path" ]; then echo folder
+  elif [ -e "$path" ]; then echo file; else echo; fi
+done"""
 
 _END_PROCESSES = r"""
 tagged() {
@@ -31,14 +43,15 @@ trees() {
   ps ax -o pid= -o ppid= -o stat= | awk -v roots="$*" '
     BEGIN { n = split(roots, list, " "); for (i = 1; i <= n; i++) doomed[list[i]] = 1 }
     $3 !~ /^Z/ { parent[$1] = $2 }
-    END { do { more = 0
+    END { if (!NR) exit 1
+          do { more = 0
                for (p in parent) if (!(p in doomed) && (parent[p] in doomed)) doomed[p] = more = 1
           } while (more)
           for (p in parent) if (p in doomed) print p }'
 }
-command -v ps >/dev/null || { echo "ps is not installed" >&2; exit 1; }
+pids=
 for round in $(seq 100); do
-  pids=$(trees $(tagged "$1") $pids)
+  pids=$(trees $(tagged "$1") $pids) || { echo "ps does not work. Install procps." >&2; exit 1; }
   [ -n "$pids" ] || exit 0
   if [ "$round" = 1 ]; then kill $pids; elif [ "$round" -gt 10 ]; then kill -9 $pids; fi 2>/dev/null
   sleep 0.1
@@ -51,21 +64,58 @@ class SshHost(Host):
     def __init__(self, name: str, variables: Mapping[str, str]) -> None:
         self.name = name
         self._variables = variables
-        self._sockets: str | None = None
+        self._socket = ""
+        self._closer: subprocess.Popen[bytes] | None = None
 
-    def _ssh(self) -> list[str]:
-        # One connection carries all of a run's commands. A socket's path must be short.
-        self._sockets = self._sockets or tempfile.mkdtemp(prefix="symphony-ssh-", dir="/tmp")
+    def _connect(self) -> None:
+        """One connection carries all of a run's commands."""
+        if not self._closer:
+            folder = tempfile.mkdtemp(prefix="symphony-ssh-", dir="/tmp")  # Its path must be short.
+            self._socket = f"{folder}/s"
+            self._closer = subprocess.Popen(
+                ["sh", "-c", _CLOSE_AFTER_US, folder, *self._ssh("-Oexit")],
+                cwd="/",
+                env=self._variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        pauses = iter(_LOGIN_PAUSES_S)
+        while not os.path.exists(self._socket) and (refusal := self._refusal("-fN")):
+            if not (_CROWDED.search(refusal) and (pause := next(pauses, None))):
+                raise self._unreachable(refusal)
+            time.sleep(random.uniform(pause / 2, pause))
+
+    def _refusal(self, option: str) -> str:
+        """Runs ssh without a command. Gives its complaint, if it fails."""
+        with tempfile.TemporaryFile() as errors:
+            status = subprocess.call(
+                self._ssh(option),
+                cwd="/",
+                env=self._variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+            )
+            return (read_tail(errors) or "ssh failed") if status else ""
+
+    def _unreachable(self, said: str = "") -> HostUnreachable:
+        cause = tail(said, 300) or "the connection was lost"
+        return HostUnreachable("host_unreachable", f"Cannot reach {self.name}: {cause}")
+
+    def _ssh(self, *extra: str) -> list[str]:
         options = {
             "BatchMode": "yes",
             "ConnectTimeout": 10,
             "ServerAliveInterval": 15,
             "ServerAliveCountMax": 4,
             "ControlMaster": "auto",
-            "ControlPath": f"{self._sockets}/s",
+            "ControlPath": self._socket,
             "ControlPersist": 20,
+            "RemoteCommand": "none",
         }
-        words = ["ssh", "-T", *(f"-o{name}={value}" for name, value in options.items())]
+        words = ["ssh", "-T", *extra, *(f"-o{name}={value}" for name, value in options.items())]
         if config := self._variables.get("SYMPHONY_SSH_CONFIG"):
             words += ["-F", config]
         target = str(self.name)
@@ -83,6 +133,7 @@ class SshHost(Host):
         stdout: Stream,
         stderr: Stream,
     ) -> "subprocess.Popen[bytes]":
+        self._connect()
         # Our environment stays here: the host has its own, and `variables` are never secrets.
         words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
         script = f"cd {shlex.quote(cwd)} && exec {shlex.join(words)}"
@@ -101,24 +152,22 @@ class SshHost(Host):
     def _outcome(self, done: Done) -> Done:
         _, began, output = done.stdout.partition(f"{_BEGIN}\n".encode())
         if done.status == _SSH_FAILED or done.status < 0 or not began:
-            cause = tail(done.stderr, 300) or "the connection was lost"
-            raise HostUnreachable("host_unreachable", f"Cannot reach {self.name}: {cause}")
+            raise self._unreachable(done.stderr)
         return replace(done, stdout=output)
 
     def _shell(self, script: str, *words: str, stdin: bytes = b"", check: bool = True) -> Done:
         return self.run(["sh", "-c", script, "sh", *words], stdin=stdin, check=check)
 
     def confirm_reachable(self) -> None:
+        # A new connection that works would not show that the script's own had lasted.
+        if self._refusal("-Ocheck"):
+            raise self._unreachable()
         self.run(["true"])
 
     def close(self) -> None:
-        if self._sockets:
-            ssh = self._ssh()
-            subprocess.run(
-                [ssh[0], "-Oexit", *ssh[1:]], env=self._variables, capture_output=True, check=False
-            )
-            shutil.rmtree(self._sockets, ignore_errors=True)
-            self._sockets = None
+        if self._closer:
+            self._closer.communicate()
+            self._closer = None
 
     def resolve(self, path: str) -> str:
         script = 'cd && umask 077 && mkdir -p -- "$1" && cd -- "$1" && pwd -P'
@@ -126,8 +175,14 @@ class SshHost(Host):
         return os.fsdecode(self._shell(script, relative).stdout).removesuffix("\n")
 
     def kind(self, path: str) -> Kind | None:
-        script = 'if [ -L "$1" ]; then echo link; elif [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; fi'  # fmt: skip  # noqa: E501
-        return cast(Kind | None, self._shell(script, path).stdout.decode().strip() or None)
+        return self.kinds([path])[path]
+
+    def kinds(self, paths: Sequence[str]) -> dict[str, Kind | None]:
+        answers = self._shell(_KINDS, *paths).stdout.decode().splitlines()
+        return {
+            path: cast(Kind | None, answer or None)
+            for path, answer in zip(paths, answers, strict=True)
+        }
 
     def read(self, path: str) -> bytes | None:
         done = self._shell(f'[ -f "$1" ] || exit {_MISSING}; cat "$1"', path, check=False)
@@ -138,8 +193,9 @@ class SshHost(Host):
     def write(self, path: str, content: bytes) -> None:
         # A cut connection looks like the end of the input, so the length is checked.
         script = (
-            'umask 077; mkdir -p "${1%/*}" && draft=$(mktemp "$1.XXXXXX") && cat > "$draft"'
+            'umask 077; draft=; mkdir -p "${1%/*}" && draft=$(mktemp "$1.XXXXXX") && cat > "$draft"'
             ' && [ $(wc -c < "$draft") -eq "$2" ] && mv -f "$draft" "$1"'
+            ' || { rm -f "$draft"; exit 1; }'
         )
         self._shell(script, path, str(len(content)), stdin=content)
 
