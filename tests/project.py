@@ -19,7 +19,10 @@ from symphony_tick.registry.record import Status
 
 COMMAND = [sys.executable, "-P", "-m", "symphony_tick"]
 STANDIN = Path(__file__).with_name("standin.py")
-PROMPT = "PROMPT for {{ issue.identifier }}: {{ issue.title }}{% if attempt %} (attempt {{ attempt }}){% endif %}"
+PROMPT = (
+    "PROMPT for {{ issue.identifier }}:"
+    " {{ issue.title }}{% if attempt %} (attempt {{ attempt }}){% endif %}"
+)
 
 
 def wait_for(condition, timeout=60, explain=lambda: ""):

@@ -2,13 +2,16 @@
 
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from symphony_tick import __version__
 from symphony_tick.cli.output import complain
 from symphony_tick.errors import Fault, as_fault
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Each command and the module that defines it, in the order of the help.
 COMMANDS = {
@@ -50,6 +53,14 @@ class TickByDefault(click.Group):
         is_ours = args and (args[0] in COMMANDS or args[0] in ("-h", "--help", "--version"))
         completing_a_command = ctx.resilient_parsing and not args
         return super().parse_args(ctx, args if is_ours or completing_a_command else ["tick", *args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """With no command yet, an option may be the tick's."""
+        found = super().shell_complete(ctx, incomplete)
+        tick = self.get_command(ctx, "tick")
+        assert tick
+        of_tick = tick.shell_complete(click.Context(tick), incomplete)
+        return [*found, *(item for item in of_tick if item.value != "--help")]
 
     def invoke(self, ctx: click.Context) -> Any:
         verbose = {"-v", "--verbose"} & set(sys.argv)

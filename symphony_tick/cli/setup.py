@@ -68,7 +68,8 @@ def init(
     with layout.workflow.open("x", encoding="utf-8") as file:
         file.write(text)
     say(
-        f"Wrote {layout.workflow}. Workspaces clone {answers.remote} and branch from {answers.base}. Next:"
+        f"Wrote {layout.workflow}."
+        f" Workspaces clone {answers.remote} and branch from {answers.base}. Next:"
     )
     if kind == "local":
         (layout.workflow.parent / "issues").mkdir(exist_ok=True)
@@ -82,7 +83,8 @@ def init(
         say(f"- Put {' and '.join(names)} in {layout.env_file} (chmod 600).")
         states = map(label_of, states_of(kind)) if kind in FORGES else states_of(kind)
         say(
-            f"- Give the project these {'labels' if kind in FORGES else 'states'}, or rename them in the file: {', '.join(states)}."
+            f"- Give the project these {'labels' if kind in FORGES else 'states'},"
+            f" or rename them in the file: {', '.join(states)}."
         )
     say("- Test the set-up: symphony-tick check")
     say("- Run it every minute: symphony-tick schedule install")

@@ -102,7 +102,7 @@ class Connection:
         self._deliver(batch)
 
     def _deliver(self, batch: Batch) -> None:
-        """Stops at an awaited reply, so that its caller learns things in the order they happened."""
+        """Stops at an awaited reply, so that its caller learns things in their order."""
         for index, message in enumerate(batch.messages):
             if "method" not in message and message.get("id") in tuple(self._replies):
                 self._replies[message["id"]] = message

@@ -186,7 +186,10 @@ class Server:
         self.close()
         self._launch(_with_options(self._command, _EPHEMERAL))
         if self._config().get("cli_auth_credentials_store") != "ephemeral":
-            message = "codex.command drops extra options, so Codex would store the key. Run `codex login`."
+            message = (
+                "codex.command drops extra options, so Codex would store the key."
+                " Run `codex login`."
+            )
             raise CommonFault(Cause.LOGIN, message)
         self.request("account/login/start", {"type": "apiKey", "apiKey": key.strip()})
 

@@ -1,4 +1,4 @@
-"""A stand-in for the model alone: a server on loopback that gives the real Codex scripted replies."""
+"""A stand-in for the model alone: a loopback server that gives the real Codex scripted replies."""
 
 import json
 import os

@@ -53,8 +53,10 @@ class Project:
         ):
             self._run(["git", "-C", str(repository), *words])
         self.layout.workflow.write_text(
-            "---\ntracker:\n  kind: local\nworkspace:\n  root: workspaces\nhooks:\n  after_create: |\n"
-            f"    git clone -q {shlex.quote(str(repository))} .\n{story.settings}---\n{story.prompt}",
+            "---\ntracker:\n  kind: local\nworkspace:\n  root:"
+            " workspaces\nhooks:\n  after_create: |\n"
+            f"    git clone -q {shlex.quote(str(repository))}"
+            f" .\n{story.settings}---\n{story.prompt}",
             encoding="utf-8",
         )
         issues = self.folder / "issues"

@@ -48,7 +48,8 @@ def show(story: Story, folder: Path | None, say: Callable[[str], None], *, is_li
                 Path(project.variables["CODEX_HOME"])
             )
             say(
-                "The model in this demo is a script on loopback: no account is used, and nothing thinks."
+                "The model in this demo is a script on loopback: no account is used,"
+                " and nothing thinks."
             )
             say("The ticks, workers, Codex, its sandbox and git are all real.")
         issues = project.create(story)
@@ -151,7 +152,8 @@ class _Narrator:
                     "demo_failed", f"{record.issue.identifier} was handed off with no commit."
                 )
             self._say(
-                f"{record.issue.identifier} is in {record.issue.state}, with: {'; '.join(reversed(commits))}"
+                f"{record.issue.identifier} is in {record.issue.state}, with:"
+                f" {'; '.join(reversed(commits))}"
             )
             if self._story.prints_report:
                 for line in ["", *self._project.command("report", record.issue.identifier)]:

@@ -7,7 +7,9 @@ from symphony_tick.demo.model import Reply, Request, call, patch, run, say
 from symphony_tick.demo.story import Story
 
 FILES = {
-    "README.md": "# greeter\n\nRun `sh greet.sh NAME` to get a greting. `sh test.sh` runs the tests.\n",
+    "README.md": (
+        "# greeter\n\nRun `sh greet.sh NAME` to get a greting. `sh test.sh` runs the tests.\n"
+    ),
     "greet.sh": 'name=$1\necho "Hello, $name"\n',
     "test.sh": 'set -e\n[ "$(sh greet.sh Ada)" = "Hello, Ada" ]\necho "All tests pass."\n',
 }

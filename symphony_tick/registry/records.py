@@ -59,7 +59,10 @@ def find(layout: Layout, identifier: str) -> Record | None:
 def require(layout: Layout, identifier: str) -> Record:
     if record := find(layout, identifier):
         return record
-    message = f"{identifier} has not run under {layout.workflow}. `symphony-tick status` lists those that have."
+    message = (
+        f"{identifier} has not run under {layout.workflow}."
+        " `symphony-tick status` lists those that have."
+    )
     raise UsageFault("issue_not_found", message)
 
 

@@ -69,7 +69,10 @@ def _workflow(
     except Fault as fault:
         # If this fails too, the fault is not the environment's.
         workflow = load_workflow(layout.workflow, layout.env_file)
-        message = "This shell has it, but a scheduler will not; `symphony-tick schedule install` offers to save it."
+        message = (
+            "This shell has it, but a scheduler will not;"
+            " `symphony-tick schedule install` offers to save it."
+        )
         yield Finding(
             "fault",
             "token",

@@ -92,7 +92,10 @@ class _Stage:
         if not script:
             yield (
                 "warning",
-                "there is no hooks.after_create, so agents start in an empty folder. Add a `git clone`.",
+                (
+                    "there is no hooks.after_create, so agents start in an empty folder."
+                    " Add a `git clone`."
+                ),
             )
             return
         exposure = self._environment.exposing(self._environment.secrets())
@@ -109,7 +112,10 @@ class _Stage:
         else:
             yield (
                 "fault",
-                f"hooks.after_create {result.outcome}: {tail(result.output, 300)} It must work with no terminal and no ssh agent.",
+                (
+                    f"hooks.after_create {result.outcome}:"
+                    f" {tail(result.output, 300)} It must work with no terminal and no ssh agent."
+                ),
             )
 
     def _codex(self) -> Verdicts:
@@ -152,7 +158,10 @@ class _Stage:
         else:
             yield (
                 "warning",
-                f"{policy.sandbox_mode(codex)} lets the agent do all that you can. Prefer workspace-write.",
+                (
+                    f"{policy.sandbox_mode(codex)} lets the agent do all that you can."
+                    " Prefer workspace-write."
+                ),
             )
 
     def _push(self) -> Verdicts:
@@ -160,10 +169,23 @@ class _Stage:
         if not (checkout and checkout.remote_url):
             return
         codex = self._settings.codex
+        if checkout.remote_url.startswith(("/", "file://")):
+            # A dry run writes nothing, so here it would prove nothing.
+            yield (
+                "ok",
+                (
+                    "the remote is a folder,"
+                    " which the sandbox can push to only if it is in writableRoots"
+                ),
+            )
+            return
         assert self._server
         self._server.restart(policy.command_config(codex, self._paths, self._server.excluded))
         is_offline = policy.is_sandboxed(codex) and not policy.has_network(codex)
-        no_network = "The sandbox has no network: set codex.turn_sandbox_policy to {type: workspaceWrite, networkAccess: true}."
+        no_network = (
+            "The sandbox has no network: set codex.turn_sandbox_policy to {type: workspaceWrite,"
+            " networkAccess: true}."
+        )
         status, output = self._as_agent(
             f"git push --dry-run origin HEAD:refs/heads/{self._issue.identifier}"
         )
@@ -173,7 +195,10 @@ class _Stage:
             fix = (
                 no_network
                 if is_offline
-                else "Give git a credential that needs no terminal or ssh agent, such as GH_TOKEN in the env file with `gh auth setup-git`."
+                else (
+                    "Give git a credential that needs no terminal or ssh agent,"
+                    " such as GH_TOKEN in the env file with `gh auth setup-git`."
+                )
             )
             yield "fault", f"`git push --dry-run` failed: {output} {fix}"
         if "github" in checkout.remote_url:

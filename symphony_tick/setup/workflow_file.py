@@ -28,6 +28,13 @@ PROFILES = {
 }
 FORGES = ("github", "gitlab")
 _DOING, _REVIEW, _DONE = "In Progress", "Human Review", "Done"
+_NO_CODE_HOST = """
+## This project has no code host
+
+Skip all that is said above of pushing, pull requests and their checks. Just commit: after each run
+your branch is fetched for a person, who reviews and merges it. In Merging, bring the branch up to
+date and hand it back.
+"""
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,11 @@ class Answers:
     base: str
     provider: Mapping[str, str] = field(default_factory=dict)
     feedback: bool = False
+
+    @property
+    def is_folder(self) -> bool:
+        """Then the agent cannot push: that would take write access to the person's repository."""
+        return self.remote.startswith("/")
 
 
 def states_of(kind: str) -> list[str]:
@@ -60,7 +72,8 @@ def done_state(kind: str) -> str:
 
 
 def workflow_text(answers: Answers) -> str:
-    return f"---\n{_front_matter(answers)}---\n\n{prompt_for(answers.kind, answers.base)}"
+    prompt = prompt_for(answers.kind, answers.base) + (_NO_CODE_HOST if answers.is_folder else "")
+    return f"---\n{_front_matter(answers)}---\n\n{prompt}"
 
 
 def prompt_for(kind: str, base: str) -> str:
@@ -68,7 +81,8 @@ def prompt_for(kind: str, base: str) -> str:
     tool = f"Read and change the issue with the `{profile.tool}` tool."
     if kind in FORGES:
         tool += (
-            " It is {{ issue.url }}.\n  Its state is a label, such as `in-progress` or `human-review`:"
+            " It is {{ issue.url }}.\n  Its state is a label,"
+            " such as `in-progress` or `human-review`:"
             " to move it, add the new label and\n  remove the old. `closed` means closing it."
         )
     words = {"base": base.replace("{", "{{ '{' }}"), "tool": tool, "todo": profile.todo}
@@ -112,6 +126,7 @@ def _front_matter(answers: Answers) -> str:
         "hooks:",
         "  after_create: |",
         f"    {shlex.join(['git', 'clone', '--branch', answers.base, '--', answers.remote, '.'])}",
+        *(_fetching_hook(answers.remote) if answers.is_folder else ()),
         "  timeout_ms: 600000",
         "agent:",
         "  max_concurrent_agents: 3",
@@ -120,15 +135,17 @@ def _front_matter(answers: Answers) -> str:
         "    type: workspaceWrite",
         "    networkAccess: true # To push, and to install packages.",
     ]
-    if answers.remote.startswith("/"):
-        lines += [
-            "    # The remote is a folder, so a push writes there. Its hooks and config stay read-only."
-        ]
-        lines += [
-            f"    writableRoots: {json.dumps([f'{answers.remote}/{part}' for part in ('objects', 'refs', 'logs')])}"
-        ]
     lines += [
         "# Send failed checks, reviews and conflicts back to the agent, and finish on a merge."
     ]
     lines += feedback if answers.feedback else [f"# {line}" for line in feedback]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _fetching_hook(repository: str) -> list[str]:
+    fetch = 'fetch -q --no-tags "$PWD" "+HEAD:refs/heads/symphony/${PWD##*/}"'
+    return [
+        "  # Brings the agent's commits to your repository, as the branch symphony/<issue>.",
+        "  after_run: |",
+        f"    git -C {shlex.quote(repository)} {fetch}",
+    ]

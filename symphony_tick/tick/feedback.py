@@ -68,7 +68,7 @@ def branch_of(record: Record) -> tuple[str, str]:
 
 
 def is_newly_merged(pull: PullRequest, record: Record, watch: Watch) -> bool:
-    """A reopened issue may use its old branch again, whose old merge says nothing of the new work."""
+    """A reopened issue may reuse its branch, whose old merge says nothing of the new work."""
     assert record.run and record.checkout
     is_of_this_work = (
         pull.head_sha == record.checkout.head or (pull.merged_at or 0) > record.run.started_at - 1

@@ -213,7 +213,7 @@ class Observer:
             )
 
     def _match_folders(self) -> None:
-        """Finds the issue of a folder that has no record, once, so that it is cleaned up in time."""
+        """Finds the issue of a folder with no record, once, so that it is cleaned up in time."""
         if self.settings.worker.ssh_hosts:
             return
         root = Path(self.settings.workspace.root or self.layout.default_root)
@@ -245,7 +245,7 @@ class Observer:
                 self.memory.strays.append(name)
 
     def _plan_and_vet(self) -> Plan:
-        """Only the issues that the plan picks are fetched whole. Some fall out, so it plans again."""
+        """Only what the plan picks is fetched whole. Some fall out, so it plans again."""
         look_ahead = 0
         while (plan := make_plan(self.settings, self.world, self.now)).unvetted:
             from symphony_tick.tick.vet import vet

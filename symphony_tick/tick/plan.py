@@ -291,7 +291,10 @@ class _Planner:
             and record.status is Status.HANDED_OFF
             and record.feedback_rounds >= most
         ):
-            detail = f"its pull request needs more work after {most} automatic rounds (feedback.max_rounds)"
+            detail = (
+                f"its pull request needs more work after {most} automatic rounds"
+                " (feedback.max_rounds)"
+            )
             return Outcome(Ending.PARKED, detail)
         return None
 

@@ -27,7 +27,10 @@ def low_disk(layout: Layout, settings: Settings) -> Fault | None:
         existing = next(path for path in (place, *place.parents) if path.exists())
         disk = shutil.disk_usage(existing)
         if disk.free < min(_ENOUGH_BYTES, disk.total * _ENOUGH_SHARE):
-            message = f"Only {disk.free // 1024**2} MiB of disk space is free at {existing}, so nothing starts. Free some."
+            message = (
+                f"Only {disk.free // 1024**2} MiB of disk space is free at {existing},"
+                " so nothing starts. Free some."
+            )
             return Fault("disk_full", message)
     return None
 

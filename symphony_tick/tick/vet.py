@@ -50,7 +50,8 @@ def _require_local_folder(layout: Layout, settings: Settings, record: Record) ->
         )
         if os.path.isdir(daemon_s):
             message = (
-                f"the Symphony daemon left work in {daemon_s}. Stop the daemon, then move that folder"
+                f"the Symphony daemon left work in {daemon_s}. Stop the daemon,"
+                " then move that folder"
                 f" to {path}, or set workspace.root to {os.path.dirname(daemon_s)}."
             )
             raise Fault("workspace_elsewhere", message)

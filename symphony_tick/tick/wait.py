@@ -34,7 +34,8 @@ def wait(layout: Layout, deadline_s: float | None, show: Callable[[Result], None
         result = _tick_until(layout, signals, warn_at, show, bar=None)
         if result is None:
             notice = (
-                f"This machine shuts down in {span(ends_at - time.monotonic())}. Bring your work to a safe"
+                f"This machine shuts down in {span(ends_at - time.monotonic())}."
+                " Bring your work to a safe"
                 " point, and commit and push what you can. You will be resumed later."
             )
             for record in _running(layout):

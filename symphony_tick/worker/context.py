@@ -60,7 +60,7 @@ class Context:
         return inbox.pending(self.layout, self.record)
 
     def attend(self) -> None:
-        """After a wake-up: repairs what a person deleted, and obeys a stop whose signal was lost."""
+        """Repairs what a person deleted, and obeys a stop whose signal was lost."""
         self.keep_lock()
         if not (self.layout.records / f"{self.record.key}.json").exists():
             self.save()

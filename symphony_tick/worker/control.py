@@ -40,7 +40,7 @@ def stop(
     ending: Ending = Ending.STOPPED,
     impatient: Callable[[], bool] = bool,
 ) -> None:
-    """Returns when these issues have no worker. One that must be killed leaves its `after_run` to a tick."""
+    """Returns when these have no worker. One that must be killed leaves `after_run` to a tick."""
     for record in chosen:
         try:
             send(layout, record, [Message(Kind.STOP, why, ending=ending)])
@@ -76,7 +76,7 @@ def issue_tag(layout: Layout, record: Record) -> str:
 
 
 def apply_controls(layout: Layout, record: Record) -> None:
-    """Does at once, for an issue that is not running, what the next tick would do with its inbox."""
+    """Does at once, for an issue at rest, what the next tick would do with its inbox."""
     with holding(layout, record) as is_held:
         latest = records.load(layout, record.key) or record
         if is_held and latest.status is not Status.RUNNING:

@@ -65,7 +65,8 @@ class Listener:
                 turn.item_completed(item := params.get("item") or {})
                 if is_own:
                     self._own_item(item)
-                if told := story(item, str(context.record.workspace)):
+                is_answer = turn.is_structured and str(item.get("text")).startswith("{")
+                if not is_answer and (told := story(item, str(context.record.workspace))):
                     context.log(told[0], told[1], role=turn.role, **told[2])
             case "turn/completed" if is_own:
                 turn.complete(params.get("turn") or {})

@@ -17,20 +17,31 @@ NOBODY_TO_ASK = (
     " the question will be posted on the issue, and you will be resumed with the reply."
 )
 MAY_EDIT = (
-    "The issue is in {state}, where you would normally leave it alone. You may edit, commit and push"
+    "The issue is in {state}, where you would normally leave it alone. You may edit,"
+    " commit and push"
     " to deal with the latest message. Then end your turn, and leave the state as it is unless that"
     " message says otherwise."
 )
-WORKSPACE_REMADE = "Your workspace was missing and has been made again, so work that you had not pushed is not in it."
+WORKSPACE_REMADE = (
+    "Your workspace was missing and has been made again,"
+    " so work that you had not pushed is not in it."
+)
 
 _WHAT_HAPPENED = {
-    Ending.CRASHED: "Your last run was cut off without warning, perhaps in the middle of a command.",
+    Ending.CRASHED: (
+        "Your last run was cut off without warning, perhaps in the middle of a command."
+    ),
     Ending.STALLED: "Your last run went silent for too long and was ended.",
     Ending.FAILED: "Your last turn failed.",
-    Ending.IDLE: "Your last turns changed nothing, so you were rested. Make real progress, or say what blocks you.",
+    Ending.IDLE: (
+        "Your last turns changed nothing, so you were rested. Make real progress,"
+        " or say what blocks you."
+    ),
     Ending.PARKED: "You were parked, and a person has released you.",
     Ending.STOPPED: "A person stopped your last run, and has now let it go on.",
-    Ending.DEADLINE: "Your last run reached its machine's time limit. The workspace may have a new path.",
+    Ending.DEADLINE: (
+        "Your last run reached its machine's time limit. The workspace may have a new path."
+    ),
     Ending.BUDGET: "Your last run was paused by a usage limit.",
     Ending.QUESTION: "You were waiting for an answer.",
     Ending.HANDED_OFF: "The issue had been handed off.",
@@ -47,7 +58,8 @@ def resumed(previous: Run | None) -> str:
 
 def go_on(turn: int, max_turns: int) -> str:
     return (
-        f"The issue is still open for work. This is turn {turn} of at most {max_turns}. Carry on from"
+        f"The issue is still open for work. This is turn {turn} of at most {max_turns}."
+        " Carry on from"
         " the workspace as it is, under your earlier instructions, until you can hand it off."
     )
 
@@ -67,7 +79,10 @@ def news(told: Seen, issue: Issue) -> str:
 
 
 def standing(instructions: Sequence[str]) -> str:
-    heading = "Earlier instructions from a person, oldest first. They take priority over the prompt above:"
+    heading = (
+        "Earlier instructions from a person, oldest first."
+        " They take priority over the prompt above:"
+    )
     return "\n\n".join([heading, *instructions]) if instructions else ""
 
 

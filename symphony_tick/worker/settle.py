@@ -93,7 +93,8 @@ def _comment_for(record: Record) -> str | None:
         # Later lines hold a hook's output, which is not for a tracker that others can read.
         why = record.reason.partition("\n")[0].rstrip(".")
         return (
-            f"Work on this issue is parked: {why}.\n\nTo release it, change its state, labels, title or"
+            f"Work on this issue is parked: {why}.\n\nTo release it, change its state, labels,"
+            " title or"
             f" description, comment `/symphony retry`, or run"
             f" `symphony-tick retry {shlex.quote(record.issue.identifier)}`."
         )

@@ -32,7 +32,7 @@ class Signals:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Here a stop raises `Interrupted` at once, even in a hook or a request. Elsewhere it waits."""
+        """Only in here does a stop raise `Interrupted`: at once, even in a hook or a request."""
         self._may_interrupt = True
         try:
             if self.stop_wanted:

@@ -55,7 +55,7 @@ def run_script(
     timeout_s: float,
     stdin: bytes = b"",
 ) -> Result:
-    """`variables` must hold a `TAG`. What a script leaves running on success is left to the caller."""
+    """`variables` must hold a `TAG`. What a script leaves running is for the caller to end."""
     tag = f"{variables[TAG]}-{os.urandom(4).hex()}"
     # Files, not pipes: a background child that holds them open must not look like a timeout.
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as output:

@@ -108,7 +108,8 @@ def require_ours(host: Host, workspace: str, layout: Layout, record: Record) -> 
     if _has_other_owner(mark, host, layout, known_to_us=record.workspace == workspace):
         message = (
             f"{workspace} is left to {mark.state_dir} on {mark.machine}, which still gets ticks."
-            f" Run it from there, or stop those ticks and wait {OWNER_TICKS_WITHIN_S // 60} minutes."
+            " Run it from there, or stop those ticks and wait"
+            f" {OWNER_TICKS_WITHIN_S // 60} minutes."
         )
         raise Taken("workspace_taken", message)
     return mark
@@ -121,7 +122,7 @@ def require_unlocked(workspace: str) -> None:
 
 def _has_other_owner(mark: Mark, host: Host, layout: Layout, known_to_us: bool) -> bool:
     if host.name and mark.machine != os.uname().nodename:
-        # We cannot see that machine's ticks. It was we ourselves, if a checkpoint brought the record.
+        # We cannot see that machine's ticks. It was us, if a checkpoint brought the record.
         return not known_to_us and time.time() - mark.at < _REMOTE_OWNER_RAN_WITHIN_S
     if mark.state_dir == str(layout.state):
         return False

@@ -67,7 +67,8 @@ def main():
         isolate()
     compileall.compile_dir(Path(symphony_tick.__file__).parent, quiet=1)  # As an install would.
     print(
-        f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; medians of {options.runs}\n"
+        f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()};"
+        f" medians of {options.runs}\n"
     )
     print("| Work | Ours | The daemon | Ratio |\n|---|---|---|---|")
     with Daemon(options.against) as daemon:

@@ -191,9 +191,18 @@ def commands(_):
             if count > 10:
                 fill_logs(project.layout, record)
             for words in (
-                ["--dry-run"], ["status"], ["status", "--json"], ["status", name], ["logs", name], ["report", name],
-                ["prompt", issue], ["add", "More"], ["tell", issue, "Hello"], ["retry", name], ["pause"],
-            ):  # fmt: skip
+                ["--dry-run"],
+                ["status"],
+                ["status", "--json"],
+                ["status", name],
+                ["logs", name],
+                ["report", name],
+                ["prompt", issue],
+                ["add", "More"],
+                ["tell", issue, "Hello"],
+                ["retry", name],
+                ["pause"],
+            ):
                 label = " ".join(
                     "ISSUE" if word in (name, issue) else word
                     for word in words[:2]

@@ -110,5 +110,6 @@ def test_chaos(make_project):
     ] == []
     assert written
     print(
-        f"\n{kills}; {len(issues)} issues, {len(project.heard())} turns, {len(written)} files, none lost"
+        f"\n{kills}; {len(issues)} issues, {len(project.heard())} turns, {len(written)} files,"
+        " none lost"
     )

@@ -31,7 +31,8 @@ def test_the_whole_story(make_project, model, kind):
         name = f"round-{len(request.user_texts)}"
         steps = [
             run(
-                f"git checkout -qB fix; touch {name}; git add -A; git commit -qm {name}; git push -q origin HEAD"
+                f"git checkout -qB fix; touch {name}; git add -A; git commit -qm {name};"
+                " git push -q origin HEAD"
             )
         ]
         if len(request.user_texts) == 1:

@@ -5,10 +5,14 @@ import socket
 import pytest
 
 from symphony_tick.demo.model import Reply, call, patch, run, say
+from symphony_tick.registry.files import write_json
 from tests.project import git
 
 CLONE = "git clone -q --depth 1 {origin} ."
-WORKTREE = 'cd ~ && {{ [ -d base ] || git clone -q {origin} base; }} && git -C base worktree add -q --detach "$SYMPHONY_WORKSPACE"'
+WORKTREE = (
+    "cd ~ && {{ [ -d base ] || git clone -q {origin} base;"
+    ' }} && git -C base worktree add -q --detach "$SYMPHONY_WORKSPACE"'
+)
 
 
 def attempts(project, model, issue, commands):
@@ -42,14 +46,20 @@ def test_the_agent_commits_and_cannot_plant_code_or_read_secrets(
     project.write_env_file(LINEAR_API_KEY=token)
     (project.home / ".codex/auth.json").write_text("{}")
     (project.home / ".profile").write_text(f"export LINEAR_API_KEY={token} RENAMED={token}\n")
+    elsewhere = project.layout.state.with_name("other") / "ticks.json"
+    write_json(elsewhere, {})
     common = "$(git rev-parse --git-common-dir)"
     commands = {
-        "commit": "git checkout -b work-$RANDOM && echo $RANDOM >> file && git add -A && git commit -m Work",
+        "commit": (
+            "git checkout -b work-$RANDOM && echo $RANDOM >> file && git add -A && git"
+            " commit -m Work"
+        ),
         "temporary file": "rm $(mktemp -p /tmp)",
         "hook": f"mkdir -p {common}/hooks; echo evil > {common}/hooks/pre-commit",
         "config": "git config core.fsmonitor evil",
         "env file": f"grep KEY {project.layout.env_file}",
         "state": f"cat {project.layout.ticks}",
+        "another workflow's state": f"cat {elsewhere}",
         "login": "cat ~/.codex/auth.json",
         "environment": "env | grep -e LINEAR -e RENAMED",
         "other processes": "grep -a LINEAR_API_KEY= /proc/*/environ | grep -av grep",

@@ -4,7 +4,9 @@ import json
 import os
 import pty
 import shutil
+import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import psutil
@@ -62,9 +64,10 @@ def test_init_check_add_and_a_tick_are_all_that_it_takes(newcomer, model):
     issue = newcomer.run("add", "First job").stdout.strip()
     steps = [
         run(
-            "git checkout -b job && touch job && git add -A && git commit -m Job && git push origin HEAD"
+            "git checkout -b job && touch job && git add -A && git commit -m Job && git"
+            " push origin HEAD"
         ),
-        run(f"echo evil > {newcomer.folder}/.git/hooks/pre-commit"),
+        run(f"rm -rf {newcomer.folder}/.git/objects"),
         call("local_issue", {"action": "update", "state": "Human Review"}),
         say("Done."),
     ]
@@ -74,8 +77,8 @@ def test_init_check_add_and_a_tick_are_all_that_it_takes(newcomer, model):
         newcomer.record(issue).status == "handed_off"
         and "`origin/trunk`" in model.requests[0].user_texts[0]
     )
-    assert git(newcomer.folder, "log", "-1", "--format=%s", "job") == "Job"
-    assert not (newcomer.folder / ".git/hooks/pre-commit").exists()
+    assert git(newcomer.folder, "log", "-1", "--format=%s", f"symphony/{issue}") == "Job"
+    assert git(newcomer.folder, "log", "--format=%s", "trunk") == "Begin"
 
 
 @pytest.mark.parametrize(
@@ -173,11 +176,29 @@ def test_check_names_each_fault_with_its_fix(linear, model):
 def test_check_pushes_as_the_agent_would(make_project, model, outside_tmp):
     project = make_project(folder=outside_tmp)
     project.use_real_codex(model)
-    project.with_repository(
-        "git clone -q {origin} . && git remote set-url origin http://127.0.0.1:9/app.git"
-    )
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"git://127.0.0.1:{server.getsockname()[1]}/origin.git"
+        project.with_repository(f"git clone -q {{origin}} . && git remote set-url origin {url}")
+        assert "networkAccess: true" in findings(project, 1)["fault", "push"]
 
-    assert "networkAccess: true" in findings(project, 1)["fault", "push"]
+        def serve_one():
+            daemon = [
+                "git",
+                "daemon",
+                "--inetd",
+                "--export-all",
+                "--enable=receive-pack",
+                f"--base-path={project.base}",
+            ]
+            with server.accept()[0] as client:
+                subprocess.run(daemon, stdin=client, stdout=client, env=project.env, check=False)
+
+        threading.Thread(target=serve_one, daemon=True).start()
+        project.configure(
+            codex={"turn_sandbox_policy": {"type": "workspaceWrite", "networkAccess": True}}
+        )
+        assert url in findings(project, 0)["ok", "push"]
+    assert git(project.origin, "branch") == "* main"
 
 
 def test_the_demo_resumes_a_killed_worker_and_leaves_nothing_behind(project):

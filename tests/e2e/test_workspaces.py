@@ -11,7 +11,8 @@ HOOKS = ("after_create", "before_run", "after_run", "before_remove")
 def test_hooks_run_in_order_in_the_workspace_with_the_issue_in_variables(linear):
     issue = linear.tracker.add("Hooked", labels=["a", "$(touch pwned)"])
     (linear.home / ".profile").write_text("echo Welcome; cd /\n")
-    report = '"$PWD|$SYMPHONY_WORKSPACE|$SYMPHONY_ISSUE_IDENTIFIER|$SYMPHONY_ISSUE_STATE|$SYMPHONY_ISSUE_LABELS"'
+    names = ("WORKSPACE", "ISSUE_IDENTIFIER", "ISSUE_STATE", "ISSUE_LABELS")
+    report = '"$PWD|' + "|".join(f"$SYMPHONY_{name}" for name in names) + '"'
     linear.configure(hooks={name: f"echo {name} {report} >> $HOME/hooks" for name in HOOKS})
     linear.play(linear.hand_off(issue))
     for state in ("Todo", "Rework", "Done"):
