@@ -52,7 +52,7 @@ def task(title: str, *files: str, risk: str = "low", **more: str) -> dict[str, A
 def decide(action: str, **fields: Any) -> Reply:
     """Parent's answer."""
     texts = dict.fromkeys(("interpretation", "directive", "question", "summary", "issue_state"), "")
-    empty = {"phases": [], "unit": None, "next_tasks": [], **texts}
+    empty: dict[str, Any] = {"phases": [], "unit": None, "next_tasks": [], **texts}
     return say(json.dumps({"action": action, **empty, **fields}))
 
 

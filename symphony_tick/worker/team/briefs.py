@@ -12,7 +12,9 @@ _PARENT = """\
 You are Parent, in a team that works unattended. You decide, review and pick the next step. \
 Research reads, Implement edits and Test verifies; they see only what you put in your answer. You \
 cannot write to the workspace, so where the prompt tells you to edit, delegate. The orchestrator \
-runs the check and commits each verified unit. To publish, `git push origin HEAD:refs/heads/NAME`.
+runs the check and commits each verified unit, on the present branch: if the work belongs on a \
+new one, have the first unit create it. You can push, and may ignore git's complaint that it could \
+not update a local ref.
 
 Execution comes first: split the goal into phases, and the present phase into small units that \
 each end in an edit and a passing check. Keep three things apart: the base goal, the latest \
@@ -67,7 +69,6 @@ RELEASED = "A person has seen the team's last message, and lets it go on."
 WRAP_UP = "No next task may be begun. Hand the issue over as the prompt says, and finish."
 NO_EDIT = "None of the unit's files has changed. Make the edit, and list the files that you change."
 KEEPS_CHANGING = "The workspace keeps changing after the check. End whatever is writing to it."
-AWAITING = "Await a person's instruction."
 
 
 def goal(issue: Issue) -> str:
@@ -86,7 +87,7 @@ def for_parent(state: State, content: str, settings: Settings, issue_state: str)
     team, unit = settings.team, state.unit
     lack = state.failure or decisions.lack_of_evidence(state, content)
     facts = [
-        f"Active directive: {state.directive or 'the base goal'}",
+        f"Directive, unless a new instruction replaces it: {state.directive or 'the base goal'}",
         f"Remaining phases: {'; '.join(state.phases) or 'none'}",
         f"Verified units: {state.units_verified}. A unit has at most {team.max_files} files.",
         f"Evidence: {lack or 'the present content has passed the check'}.",

@@ -47,7 +47,7 @@ class Crew:
                 return answers.read(kind, turn.message)
             except answers.Invalid as invalid:
                 problem = f"{role.capitalize()}'s answer was not accepted: {invalid}"
-                self._context.log("warning", problem, role=role)
+                self._context.log("warning", problem, output=turn.message, role=role)
                 text = briefs.correction(str(invalid))
         raise Fault("invalid_answer", f"{problem}, even after a correction.")
 
@@ -55,6 +55,7 @@ class Crew:
         report = self.ask(role, brief, kind)
         if report:
             self.state.summaries[role] = clip(report.summary, 1000)
+            self._context.log("message", report.summary, role=role)
         if report and report.question.strip():
             self._context.log("question", report.question, role=role)
             self._pass_on(role, report.question)

@@ -12,7 +12,7 @@ MOST_RECHECKS = 3
 MOST_PLANS = 2
 
 _ENVIRONMENT_FAULTS = {
-    "a missing tool": r"^(\S+: )+((line )?\d+: )?[^\s/]+: (command )?not found$"
+    "a missing tool": r"^\S+: (line )?\d+: [^\s/]+: not found$|: [^\s/]+: command not found$"
     r"|^(/usr/bin/)?env: \S+: No such file|^make(\[\d+\])?: [^\s/]+: No such file"
     r"|^\S*python[\d.]*: No module named (pytest|mypy|ruff|tox|nox|pip|build)$",
     "a full disk": r"no space left on device|disk quota exceeded",
@@ -24,7 +24,7 @@ _ENVIRONMENT_FAULTS = {
     "no network": r"could not resolve host|temporary failure in name resolution|\bEAI_AGAIN\b",
 }
 # A failing test may be about one of these faults, and then quotes its words.
-_OF_A_TEST = re.compile(r"assert|expect|^\W*(not ok|ok|fail(ed)?|pass(ed)?)\b|^\s*[✓✔✕✗×●>]", re.I)  # noqa: RUF001
+_OF_A_TEST = re.compile(r"(?i:assert|expected)|^\W*(not ok|ok|FAIL(ED)?|PASS(ED)?)\b|^\s*[✓✔✕✗●>]")
 
 
 @dataclass(frozen=True)

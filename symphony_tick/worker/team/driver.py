@@ -60,7 +60,7 @@ class _Driver:
             decisions.take_answer(state)
         if is_remade and state.units_begun:
             state.has_edit = not decisions.lack_of_evidence(state, self._bench.content())
-            state.unit, state.news = None, notes.WORKSPACE_REMADE
+            state.unit, state.unfinished_from, state.news = None, "", notes.WORKSPACE_REMADE
             state.verified_phases = state.verified_phases if state.has_edit else []
         self._crew.save()
 
@@ -105,6 +105,9 @@ class _Driver:
                 self._ask_a_person(state.question, content)
             return None
         self._adopt(decision)
+        about = decision.unit.title if decision.unit else decision.question or decision.summary
+        said = f"{decision.action}: {about or state.directive}".removesuffix(": ")
+        context.log("message", said, role="parent")
         if context.settings.tracker.is_active(context.record.issue.state):
             context.record.errand_state = None
         if context.run.moved_at and (outcome := self._pace.after_work(0)):
@@ -187,7 +190,7 @@ class _Driver:
     def _conclude(self) -> None:
         state = self._state
         state.phases = [phase for phase in state.phases if phase not in state.verified_phases]
-        state.unit, state.directive, state.plans = None, briefs.AWAITING, 0
+        state.unit, state.directive, state.plans = None, "", 0
 
     def _ask_a_person(self, question: str, content: str, task: Task | None = None) -> None:
         state = self._state

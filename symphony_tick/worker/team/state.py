@@ -41,7 +41,7 @@ class Unit:
     phase: str
     task: Task
     before: str
-    """The content when it began."""
+    """The content before it, and before any unfinished unit whose edits it takes over."""
     base: str | None
     """The commit that it began from."""
     step: Step = Step.IMPLEMENT
@@ -81,6 +81,8 @@ class State:
     """The count from which `team.max_units` runs."""
     has_edit: bool = False
     """The workspace holds a verified unit."""
+    unfinished_from: str = ""
+    """The content before the edits that no verified unit holds yet."""
     evidence: Evidence | None = None
     failure: str = ""
     """A unit that was given up, until a person has heard of it."""

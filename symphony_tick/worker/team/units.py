@@ -22,7 +22,8 @@ class Units:
         state, bench = self._state, self._bench
         state.units_begun += 1
         task = replace(task, files=bench.relative(task.files))
-        state.unit = Unit(state.units_begun, phase, task, content, bench.head())
+        state.unfinished_from = state.unfinished_from or content
+        state.unit = Unit(state.units_begun, phase, task, state.unfinished_from, bench.head())
         state.plans, state.waived = 0, []
         self._log(state.unit, f"begins, in the phase {phase}")
 
@@ -48,7 +49,9 @@ class Units:
             result, state.evidence = bench.check(bench.content())
         if state.evidence.passed:
             result = bench.commit("Keep the changes made outside a unit")
-        if result.status != 0:
+        if result.status == 0:
+            state.unfinished_from = ""
+        else:
             state.evidence = replace(state.evidence, passed=False)
             state.news += f"\n\nThe workspace changed outside a unit, and fails:\n{result.output}"
         return bench.content()
@@ -105,7 +108,7 @@ class Units:
         if result.status != 0:
             self._send_back(unit, "the commit failed", f"The commit failed:\n{result.output}")
         elif self._is_still_verified(unit):
-            state.unit, state.has_edit, state.findings = None, True, ""
+            state.unit, state.has_edit, state.findings, state.unfinished_from = None, True, "", ""
             state.units_verified += 1
             state.news = briefs.verified(state, unit)
             if unit.phase not in state.verified_phases:

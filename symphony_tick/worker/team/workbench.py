@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from symphony_tick.codex import policy
+from symphony_tick.registry.record import Checkout
 from symphony_tick.text import clip, digest, printable, tail
 from symphony_tick.worker.agent import Agent
 from symphony_tick.worker.context import Context
@@ -24,14 +25,13 @@ class Workbench:
         self._context, self._path, self._server = context, site.path, agent.server
         codex = context.settings.codex
         self._server.restart(policy.command_config(codex, agent.paths, self._server.excluded))
-        self.can_commit = codex.allow_commits and bool(git.checkout_of(context.host, site.path))
 
     def content(self) -> str:
         listing = git.run_script(self._context.host, _CONTENT_SCRIPT, self._path).stdout
         return digest(listing.hex())
 
     def head(self) -> str | None:
-        checkout = git.checkout_of(self._context.host, self._path) if self.can_commit else None
+        checkout = self._repository()
         return checkout.head if checkout else None
 
     def changed_since(self, commit: str) -> list[str]:
@@ -57,10 +57,15 @@ class Workbench:
         self._run("command", self._context.settings.team.recover or "true")
 
     def commit(self, title: str) -> Result:
-        if not self.can_commit:
+        if not self._repository():
             return Result(0, "")
         subject = printable(clip(f"{self._context.record.issue.identifier}: {title}", 200))
         return self._run("command", _COMMIT, subject, shown=f"git commit: {subject}")
+
+    def _repository(self) -> Checkout | None:
+        """None where units are not committed."""
+        may_commit = self._context.settings.codex.allow_commits
+        return git.checkout_of(self._context.host, self._path) if may_commit else None
 
     def _run(self, event: str, script: str, *arguments: str, shown: str = "") -> Result:
         context, started, shown = self._context, time.monotonic(), shown or script
