@@ -8,6 +8,7 @@ from symphony_tick.rules.advice import next_command
 from symphony_tick.rules.brakes import hold_ends
 from symphony_tick.rules.lifecycle import attempt_of
 from symphony_tick.text import clip, span, timestamp
+from symphony_tick.views import team
 from symphony_tick.views.snapshot import Snapshot
 from symphony_tick.views.story import doing
 from symphony_tick.views.words import Row, ago, counted, moment, rounded, stamp, token_counts
@@ -98,6 +99,7 @@ def issue_row(snapshot: Snapshot, record: Record) -> Row:
         "changed_at": timestamp(record.changed_at),
         "next_command": next_command(record),
         "tokens": token_counts(record.tokens),
+        "team": team.position(record),
     }
 
 
@@ -245,6 +247,7 @@ def facts(row: Row, now: str) -> list[str]:
         found = [row["state"], wait, tokens]
     else:
         found = [row["state"], f"for {ago(row['changed_at'], now)}", tokens]
+    found[1:1] = team.position_facts(row["team"], is_running=row["status"] == Status.RUNNING)
     return [fact for fact in found if fact]
 
 

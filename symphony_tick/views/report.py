@@ -15,6 +15,7 @@ from symphony_tick.registry.files import write_atomically
 from symphony_tick.registry.layout import Layout
 from symphony_tick.registry.record import Record
 from symphony_tick.text import clip, redact, span, timestamp
+from symphony_tick.views import team
 from symphony_tick.views.story import command_of
 from symphony_tick.views.words import Row, counted, lines_of, one_line, token_counts, token_words
 from symphony_tick.workspace.git import Changes
@@ -80,6 +81,7 @@ def report_of(layout: Layout, record: Record, changes: Changes | None) -> Row:
         "tokens": token_counts(record.tokens),
         "seconds_running": round(record.seconds_running + unbooked, 1),
         "run_count": record.run_count,
+        **team.report_fields(record),
     }
 
 
@@ -98,6 +100,7 @@ def report_lines(report: Row) -> list[str]:
             + (f" ({check['note']})" if check["note"] else "")
             for check in latest_checks(report["checks"])
         ],
+        **team.report_sections(report),
         # The bar keeps the agent's words apart from ours, for a reader and for a CI runner.
         "Summary": [f"| {line}" for line in lines_of(report["summary"]) if report["summary"]],
     }

@@ -124,7 +124,10 @@ class _Driver:
         # Whatever Parent makes of a new instruction, the old directive does not outlive it.
         is_drowned = latest != state.instruction and directive == state.directive
         state.directive, state.instruction = latest if is_drowned else directive, latest
-        state.interpretation, state.phases = decision.interpretation, decision.phases
+        state.interpretation = decision.interpretation or state.interpretation
+        # An answer that names no phase closes them all only when it finishes.
+        if decision.phases or decision.action is Action.FINISH:
+            state.phases = decision.phases
         state.next_tasks = decision.next_tasks or state.next_tasks
         state.is_parent_due, state.news = False, ""
         record.summary = clip(decision.summary, 4000) or record.summary

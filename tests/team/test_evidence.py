@@ -1,0 +1,167 @@
+"""What a model claims does not count. All with the real Codex."""
+
+import json
+
+from symphony_tick.demo.model import run, say
+from symphony_tick.demo.team import decide, report, task
+from tests.project import git
+from tests.team.cast import HAND_OVER, Cast, approves, edited, plans, unit
+
+
+def test_an_implement_that_edits_nothing_does_not_get_through(make_cast):
+    cast = make_cast()
+    tricks = iter(["true", "git commit -q --allow-empty -m Empty", "touch by-product.log"])
+    steps = []
+
+    def implement(brief):
+        if not cast.model.requests[-1].step:
+            steps[:] = [run(next(tricks)), edited("file1")]
+        return steps
+
+    cast.implement = implement
+    record = cast.play()
+
+    assert record.status == "needs_input" and cast.checks() == [] and cast.commits() == ["Empty"]
+    assert '"no hard failure" is not met' in record.reason and "edited nothing" in record.reason
+    assert set(record.threads) == {"parent", "implement"}, "a role starts only when it is needed"
+
+
+def test_victory_over_a_failing_check_is_refused_until_it_is_mended(make_cast):
+    cast = make_cast(check="seq 100000; ! grep -s bad file*")
+    cast.parent = lambda brief: [HAND_OVER, unit(1) if "PROMPT" in brief else decide("finish")]
+    cast.implement = lambda brief: (
+        [edited()] if "Attempt" in brief else [run("echo bad > file1"), edited()]
+    )
+    record = cast.play()
+
+    assert record.status == "needs_input" and "team.check failed" in record.reason
+    assert cast.project.tracker.state(cast.issue) == "Todo" and cast.commits() == []
+    assert cast.checks() == [1, 1, 1] and cast.briefs("implement")[1].endswith("100000\nbad")
+    assert ["Refused" in each for each in cast.requests("parent")[-1].outputs] == [True, True]
+    assert cast.project.tick().actions == []
+
+    cast.project.run("retry", cast.issue)
+    assert cast.play().status == "resting", "a person's release is no evidence"
+    assert cast.project.tracker.state(cast.issue) == "Todo"
+
+    (cast.workspace / "file1").write_text("mended by a person")
+    cast.parent, cast.implement = plans(1), lambda brief: [edited()]
+    cast.project.run("retry", cast.issue)
+    assert cast.play().status == "handed_off" and cast.commits() == ["Step 1"]
+
+
+def test_a_parent_that_only_plans_is_braked_and_neither_reader_can_write(make_cast):
+    cast = make_cast()
+    write = run("echo x > planted; git branch planted")
+    cast.parent = lambda brief: (
+        [write, decide("research", question="Where?", issue_state="Human Review")]
+        if "PROMPT" in brief
+        else [decide("plan", phases=["Think"], issue_state="In Progress")]
+    )
+    cast.research = lambda brief: [write, HAND_OVER, report("Found.", files=[], constraints=[])]
+    record = cast.play()
+
+    assert record.status == "resting" and "began no unit" in record.reason
+    assert ["Pick a unit" in brief for brief in cast.briefs("parent")] == [False, False, True]
+    for role in ("parent", "research"):
+        assert "Read-only file system" in cast.requests(role)[-1].outputs[0]
+    assert git(cast.workspace, "status", "--short") == ""
+    assert git(cast.workspace, "branch", "--list", "planted") == ""
+    assert "local_issue" not in json.dumps(cast.requests("research")[0].body["tools"])
+    assert cast.project.tracker.state(cast.issue) == "In Progress"
+
+
+def test_a_bad_answer_gets_one_correction(make_cast):
+    cast = make_cast(repository=False)
+    cast.parent = lambda brief: [unit(1) if "not JSON" in brief else say("Let me see.")]
+    cast.implement = lambda brief: [say("{}")]
+    record = cast.play()
+
+    assert (record.status, record.failures) == ("retrying", 1) and "Implement's" in record.reason
+    assert len(cast.briefs("parent")) == len(cast.briefs("implement")) == 2
+    assert cast.requests("parent")[0].body["text"]["format"]["strict"] is True
+
+
+def test_evidence_follows_the_content_through_a_formatter_a_review_and_a_hook(make_cast):
+    cast = make_cast(check="sed -i s/good/GOOD/ file1; ! grep bad file1")
+    hook = "printf '#!/bin/sh\\necho hooked > note\\n' > .git/hooks/post-commit"
+    hooks = cast.project.config["hooks"]
+    cast.project.configure(
+        hooks={"after_create": f"{hooks['after_create']}; {hook}; chmod +x .git/hooks/post-commit"}
+    )
+    cast.test = lambda brief: (
+        [run("echo bad >> file1"), *approves(brief)] if "Base goal" in brief else approves(brief)
+    )
+
+    assert cast.play().status == "handed_off"
+    assert cast.checks() == [0, 0, 1, 0, 0, 0]
+    assert git(cast.workspace, "show", "HEAD:file1") == "GOOD"
+    assert git(cast.workspace, "status", "--short") == ""
+
+
+def test_our_commands_have_the_agent_s_sandbox(make_project, model, outside_tmp):
+    project = make_project("linear", outside_tmp)
+    token = project.env.pop("LINEAR_API_KEY")
+    project.write_env_file(LINEAR_API_KEY=token)
+    (project.home / ".profile").write_text(f"export LINEAR_API_KEY={token} RENAMED={token}\n")
+    project.env["OPENAI_API_KEY"] = "sk-planted-0123456789"
+    tries = {
+        "workspace": "test -w .",
+        "env-file": f"grep KEY {project.layout.env_file}",
+        "state": f"cat {project.layout.ticks}",
+        "login": "cat ~/.codex/config.toml",
+        "secrets": "env | grep -e LINEAR -e RENAMED -e OPENAI",
+        "home": "touch ~/planted",
+        "hook": "touch .git/hooks/pre-commit",
+    }
+    check = "".join(f"({how}) &>/dev/null && echo {name}; " for name, how in tries.items())
+    cast = Cast(project, model, check=check + "true")
+    config = project.home / ".codex/config.toml"
+    config.write_text(
+        f'sandbox_mode = "danger-full-access"\n{config.read_text()}requires_openai_auth = true\n'
+    )
+    cast.parent = plans(1, ending=[run("touch planted")])
+    cast.play()
+
+    assert [event["output"] for event in project.events("check")] == ["workspace"]
+    assert cast.commits() == ["Step 1"] and not (cast.workspace / "planted").exists()
+
+
+def test_an_environment_fault_is_repaired_once_and_then_goes_to_a_person(make_cast, tmp_path):
+    repaired = tmp_path / "repaired"
+    check = f"test -e {repaired} && ! test -e file2 || no-such-tool"
+    cast = make_cast(repository=False, check=check, recover=f"echo >> {repaired}")
+    cast.project.configure(codex={"thread_sandbox": "danger-full-access"})
+    cast.parent = plans(2)
+    record = cast.play()
+
+    assert cast.checks() == [127, 0, 127, 127] and repaired.read_text() == "\n\n"
+    assert record.status == "needs_input" and "a missing tool" in record.reason
+    assert len(cast.briefs("implement")) == 2, "Implement is not blamed"
+
+
+def test_a_risky_unit_waits_for_a_person_and_a_safe_next_task_does_not(make_cast):
+    cast = make_cast(auto_next=2)
+    cast.project.configure(codex={"allow_commits": False})
+    candidates = [
+        task("Call a service", "file9", risk="high", category="integration"),
+        task("Polish", "file2", category="ux"),
+    ]
+    cast.parent = lambda brief: (
+        [unit(1, risk="high")]
+        if "Verified units: 0" in brief
+        else [HAND_OVER, decide("finish", next_tasks=candidates[: 1 + ("units: 1" in brief)])]
+    )
+    record = cast.play()
+    assert record.status == "needs_input" and not cast.requests("implement")
+    assert '"low dependency risk" is not met' in cast.project.tracker.comments(cast.issue)[-1]
+
+    cast.project.run("retry", cast.issue)
+    assert cast.play().status == "handed_off"
+    found = json.loads(cast.project.run("report", cast.issue, "--json").stdout)
+    assert found["changed_files"] == ["file1", "file2"] and cast.commits() == []
+    assert found["completed_phases"] == ["Build", "Next task: Polish"]
+    assert found["next_tasks"] == candidates[:1] and found["remaining_phases"] == []
+    assert found["worker_summaries"] == {"implement": "Edited.", "test": "Good."}
+    by_role = found["tokens_by_role"].values()
+    assert sum(each["total_tokens"] for each in by_role) == found["tokens"]["total_tokens"]
