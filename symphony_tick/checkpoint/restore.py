@@ -15,7 +15,7 @@ from symphony_tick.registry.files import make_private_folder, names_in, write_js
 from symphony_tick.registry.layout import Layout, safe_name
 from symphony_tick.registry.record import Record, Status
 from symphony_tick.shard import parse_shard
-from symphony_tick.workspace import rescue
+from symphony_tick.workspace import marks, rescue
 from symphony_tick.workspace.hosts import open_host
 
 _Identity = tuple[str, str]
@@ -134,9 +134,19 @@ class _Restorer:
                     f" work is in none of these files. Stop it, and save {layout.state} first.",
                 )
         for record in leaving:
+            self._mark_outdated(record)
             rescue.discard_carried(layout, record)
             shutil.rmtree(layout.inboxes / record.key, ignore_errors=True)
             (layout.records / f"{record.key}.json").unlink()
+
+    def _mark_outdated(self, record: Record) -> None:
+        """Should the issue come back, its workspace here must give way to the newer work."""
+        saved, source = self._newest[_identity(record)]
+        if record.host or not record.workspace or rescue.has_carried(self._layout, record):
+            return
+        mark = marks.read_mark(self._host, record.workspace)
+        if mark and rescue.has_carried(source.layout, saved):
+            marks.write_mark(self._host, record.workspace, replace(mark, disposable=True))
 
     def _note_missing_shards(self) -> None:
         given = {source.layout.shard for source in self._sources}

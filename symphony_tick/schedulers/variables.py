@@ -41,6 +41,7 @@ def only_in_shell(layout: Layout) -> tuple[list[str], list[str]]:
     workflow, needs = load_workflow(layout.workflow, layout.env_file), needs_of(layout)
     named_by_scripts = workflow.environment.secrets() & set(re.findall(r"\w+", workflow.source))
     used = {*needs.required, *needs.optional, *named_by_scripts, *workflow.settings.codex.pass_env}
+    used |= {"SYMPHONY_SSH_CONFIG"} if workflow.settings.worker.ssh_hosts else set()
     stored = read_env_file(layout.env_file)
     differing = sorted(
         name for name in used if os.environ.get(name) not in (None, "", stored.get(name))

@@ -1,5 +1,6 @@
 """One tick from start to finish: take the lock, observe, plan, apply, remember."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -90,6 +91,9 @@ def _observe_and_plan(layout: Layout, memory: Ticks, mode: Mode, result: Result)
     settings, now = workflow.settings, time.time()
     seen = Observer(layout, workflow, Cache(layout.cache, read_only=result.dry_run), memory, now)
     seen.read_registry()
+    if fault := _shard_in_env_file(layout, workflow):
+        result.faults.append(fault)
+        return None
     if memory.shard != str(layout.shard) and seen.world.tracked:
         result.faults.append(_wrong_shard(layout, memory))
         return None
@@ -128,6 +132,15 @@ def _workflow_or_last_good(layout: Layout, result: Result) -> Workflow | None:
         )
         return parse_workflow(source, layout.workflow, variables, layout.env_file)
     return None
+
+
+def _shard_in_env_file(layout: Layout, workflow: Workflow) -> UsageFault | None:
+    """If that were ignored, this machine would take every shard's issues."""
+    wanted = workflow.environment.variables.get("SYMPHONY_SHARD")
+    if wanted in (None, "", "0/1", os.environ.get("SYMPHONY_SHARD")) or layout.shard.total > 1:
+        return None
+    message = f"{layout.env_file}: SYMPHONY_SHARD is not read from here. Pass --shard {wanted}."
+    return UsageFault("invalid_shard", message)
 
 
 def _wrong_shard(layout: Layout, memory: Ticks) -> UsageFault:

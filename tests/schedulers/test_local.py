@@ -189,6 +189,12 @@ def test_values_only_in_the_shell_are_named_and_saved_on_request(account):
     assert "only in this shell" not in account.schedule("install")
 
 
+def test_the_ssh_config_is_saved_too(account):
+    account.configure("tracker: {kind: local}\nworker: {ssh_hosts: [build]}")
+    account.schedule("install --with cron --save-tokens", SYMPHONY_SSH_CONFIG="/etc/builds")
+    assert read_env_file(account.env_file) == {"SYMPHONY_SSH_CONFIG": "/etc/builds"}
+
+
 @pytest.mark.parametrize(("answer", "saved"), [(b"\n", True), (b"n\n", False)])
 def test_a_terminal_is_asked(account, answer, saved):
     account.configure(LINEAR)
