@@ -76,6 +76,9 @@ def thread_params(
     mode = READ_ONLY if read_only else sandbox_mode(codex)
     if mode in (WORKSPACE_WRITE, READ_ONLY):
         config["permissions"] = {PROFILE: _profile(codex, paths, mode)}
+        # A login command first reads a snapshot in CODEX_HOME, which the sandbox hides, and /bin/sh
+        # dies of that. Codex has the profile's variables already.
+        config |= {"allow_login_shell": False, "features.shell_snapshot": False}
         return params | {"permissions": PROFILE}
     return params | {"sandbox": FULL_ACCESS if mode == EXTERNAL else mode}
 

@@ -151,6 +151,8 @@ def read_tail(file: IO[bytes], size: int = 16_384) -> str:
 def login_script(script: str, cwd: str, exposure: Exposure, extra_path: str) -> str:
     """A profile may `cd`, replace PATH or export a secret again, so this undoes that first."""
     steps = [f"cd {shlex.quote(cwd)} || exit"]
+    # Under sshd or a sandbox with no network, a top-level `bash -c` reads ~/.bashrc all over again.
+    steps.append("export SHLVL=2")
     if extra_path:
         steps.append(f'export PATH="$PATH":{shlex.quote(extra_path)}')
     # Values are recognized by length and digest, as arguments are visible to every user.
