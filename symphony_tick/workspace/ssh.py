@@ -25,6 +25,7 @@ _MISSING = 3
 _SSH_FAILED = 255
 # How sshd turns away a login while it has ten others under way (MaxStartups).
 _CROWDED = re.compile(r"exchange_identification|MaxStartups|Connection (closed|reset) by")
+_LOGIN_TIMEOUT_S = 60
 _LOGIN_PAUSES_S = (0.5, 1, 2, 4, 8, 8)
 
 # Its input ends when we do, even by `kill -9`.
@@ -90,14 +91,19 @@ class SshHost(Host):
     def _refusal(self, option: str) -> str:
         """Runs ssh without a command. Gives its complaint, if it fails."""
         with tempfile.TemporaryFile() as errors:
-            status = subprocess.call(
-                self._ssh(option),
-                cwd="/",
-                env=self._variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-            )
+            try:
+                status = subprocess.call(
+                    self._ssh(option),
+                    cwd="/",
+                    env=self._variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                    start_new_session=True,
+                    timeout=_LOGIN_TIMEOUT_S,
+                )
+            except subprocess.TimeoutExpired:
+                return f"no login within {_LOGIN_TIMEOUT_S} s"
             return (read_tail(errors) or "ssh failed") if status else ""
 
     def _unreachable(self, said: str = "") -> HostUnreachable:

@@ -68,18 +68,22 @@ class Runner:
             "SYMPHONY_CHECKPOINT_KEY": "key",
         }
 
-    def step(self, name, status=0, **env):
-        """Runs a step as action.yml words it, and gives its outputs."""
+    def start(self, name, **env):
+        """Starts a step as action.yml words it."""
         (self.folder / "output").write_text("")
         (script,) = [step["run"] for step in steps() if step.get("id") == name]
-        with subprocess.Popen(
+        return subprocess.Popen(
             ["bash", "-c", script],
             cwd=self.folder,
             env=self.env | env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-        ) as process:
+        )
+
+    def step(self, name, status=0, **env):
+        """Runs a step, and gives its outputs."""
+        with self.start(name, **env) as process:
             self.said, self.pid = process.communicate()[0], process.pid
         assert process.returncode == status, self.said
         return dict(line.split("=", 1) for line in self.lines("output"))

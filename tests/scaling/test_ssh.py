@@ -1,0 +1,302 @@
+"""Agents on SSH hosts, through a real sshd."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from symphony_tick.demo.model import Reply, call, run, say
+from tests.e2e.test_recovery import STUBBORN
+from tests.e2e.test_sandbox import files_holding
+from tests.project import git, is_alive
+from tests.scaling.remote import Relay, Remote, reserved_port
+
+ODD_ROOT = '~/my work/it\'s "here" `id` é'
+
+
+@pytest.fixture
+def remote(outside_tmp):
+    with Remote(outside_tmp / "remote") as machine:
+        yield machine
+
+
+@pytest.fixture
+def relay(remote):
+    with Relay(remote.port) as network:
+        yield network
+
+
+@pytest.fixture
+def dead_host():
+    with reserved_port() as holder:
+        yield f"dead:{holder.getsockname()[1]}"
+
+
+def use(project, remote, *hosts, model=None, **worker):
+    project.env["SYMPHONY_SSH_CONFIG"] = str(remote.config)
+    project.configure(worker={"ssh_hosts": list(hosts or [remote.name]), **worker})
+    if model:
+        model.configure(remote.home / "codex-home")
+        project.configure(codex={"command": "codex app-server"})
+
+
+def hands_off(project, issue, *first):
+    steps = [*first, call(*project.tracker.move_call(issue, "Human Review")), say("Done.")]
+    return lambda request: steps[request.step]
+
+
+def socket_folders(project):
+    words = " ".join(word for each in project.processes() for word in each.cmdline())
+    found = set(map(Path, re.findall(r"/tmp/symphony-ssh-\w+", words)))
+    assert found
+    return found
+
+
+def test_a_commit_a_tell_a_hand_off_and_a_rescue(linear, remote, model):
+    issue, token = linear.tracker.add("Far away"), linear.tracker.token
+    use(linear, remote, model=model)
+    linear.with_repository()
+    linear.configure(
+        workspace={"root": ODD_ROOT},
+        hooks={"after_run": 'echo "$LINEAR_API_KEY" > ~/named; env > ~/after_run'},
+    )
+    linear.tracker.edit(issue, labels=["it's $(touch ~/forged)"])
+    work = "echo one > committed && git add -A && git commit -qm Far && echo two > loose; env"
+    escapes = "touch ~/escaped; touch ../neighbour; cat $CODEX_HOME/config.toml; true"
+    first = [run(work), run(escapes), run("until [ -e go ]; do sleep 0.05; done; rm go")]
+    model.script = lambda request: (
+        hands_off(linear, issue)(request)
+        if "Use tabs" in request.user_texts[-1]
+        else first[request.step]
+    )
+    assert linear.tick().reasons[issue].endswith(f"on {remote.name}")
+    linear.wait_for(lambda: len(linear.events("command_started")) == 3)
+    trips = len(remote.commands())
+    workspace, sockets = remote.workspace(linear, issue), socket_folders(linear)
+    assert "gets it now" in linear.run("tell", issue, "Use tabs").stdout
+    (workspace / "go").touch()
+    linear.wait_until_quiet()
+
+    assert linear.record(issue).status == "handed_off" and linear.record(issue).run_count == 1
+    assert workspace == remote.home / ODD_ROOT[2:] / issue
+    assert git(workspace, "log", "--format=%s") == "Far\nBegin"
+    assert "scripted" not in model.requests[-1].outputs[1]
+    assert not [*remote.home.rglob("escaped"), *remote.home.rglob("neighbour")]
+    assert "it's $(touch ~/forged)" in (remote.home / "after_run").read_text()
+    assert "loose" in linear.run("report", issue).stdout
+    assert (remote.logins(), trips) == (1, 15)
+
+    linear.tracker.move(issue, "Done")
+    assert linear.tick_and_finish().actions == [("remove", issue)]
+    linear.run("rescue", "restore", issue, str(back := linear.base / "back"))
+    assert (
+        git(back, "log", "-1", "--format=%s") == "Far" and (back / "loose").read_text() == "two\n"
+    )
+    left = {
+        path.name
+        for path in remote.home.rglob("*")
+        if "codex-home" not in path.parts and path.is_file()
+    }
+    assert left == {".bashrc", ".profile", "after_run", "named"}
+    assert not remote.processes() and not any(map(Path.exists, sockets))
+    assert not files_holding(remote.folder, token) and token not in str(model.requests[-1].body)
+    assert not linear.layout.default_root.exists()
+
+
+def test_the_idle_brake_sees_what_changes_there(project, remote, model):
+    issue = project.tracker.add("One good turn")
+    use(project, remote, model=model)
+    project.with_repository()
+    model.script = lambda request: run("touch new") if len(model.requests) == 1 else say("Hm.")
+    project.tick_and_finish()
+
+    assert (project.record(issue).status, project.record(issue).run.turns) == ("resting", 1 + 3)
+    assert remote.workspace(project, issue).parent.name == f"{project.layout.name}-workspaces"
+
+
+@pytest.mark.parametrize("network", ["comes back at once", "stays down"])
+def test_a_cut_connection_is_resumed_with_one_agent(project, remote, relay, model, network):
+    issue = project.tracker.add("Cut off")
+    use(project, remote, relay.name, model=model)
+    model.script = lambda request: [run("echo early-$((40 + 2)) | tee early"), Reply()][
+        request.step
+    ]
+    project.tick()
+    project.wait_for(lambda: len(model.requests) == 2)
+    old = remote.processes("codex")
+    relay.down() if network == "stays down" else relay.cut()
+    project.wait_until_quiet()
+
+    if network == "stays down":
+        for _ in ("the first hold", "the next one"):
+            waiting = project.tick(status=1)
+            assert not waiting.actions and "waiting to confirm" in waiting.skipped[issue]
+            assert relay.name in project.run("status", issue).stdout
+            project.skip_waits()
+            project.tick_and_finish(status=None)
+        assert all(is_alive(each.pid) for each in old) and len(model.requests) == 2
+        relay.up()
+    assert project.record(issue).failures == 0
+    rivals = []
+
+    def script(request):
+        rivals.extend(each for each in old if is_alive(each.pid))
+        return hands_off(project, issue)(request)
+
+    model.script = script
+    project.skip_waits()
+    assert project.tick_and_finish(status=None).actions == [("resume", issue)]
+
+    last = model.requests[-1]
+    assert old and not rivals and {request.thread for request in model.requests} == {last.thread}
+    assert "early-42" in last.outputs[0] and project.record(issue).status == "handed_off"
+    assert {each["outcome"] for each in project.events("run_ended")} == {"held", "handed_off"}
+    assert not project.tick().printed["notes"] and not remote.processes()
+
+
+def test_one_cut_connection_does_not_wait_for_the_host_s_other_agents(project, remote, relay):
+    use(project, remote, relay.name)
+    issues = []
+    for count in (1, 2):
+        issues.append(project.tracker.add("Busy"))
+        project.tick()
+        project.wait_for_turns(count)
+    worker = project.worker_pid(issues[0])
+    relay.cut(slice(1))
+    project.wait_for(lambda: not is_alive(worker))
+    project.skip_waits()
+
+    assert project.tick(status=None).actions == [("resume", issues[0])]
+    project.wait_for_turns(3)
+    assert not project.heard("overlap")
+    project.run("stop", "--all")
+    project.wait_until_quiet()
+
+
+def test_a_failure_that_a_lost_host_explains_is_not_the_issue_s(project, remote, relay):
+    issue = project.tracker.add("Silence")
+    use(project, remote, relay.name)
+    project.play(["gate", "go"], ["fail"])
+    project.tick()
+    project.wait_for_turns()
+    # The sweep after the failure is the first to find the host gone.
+    (remote.home / ".bashrc").write_text("exit 255\n")
+    project.open("go")
+    project.wait_until_quiet()
+
+    assert project.record(issue).run.ending == "held"
+
+
+def test_a_killed_worker_leaves_nothing_here_and_its_successor_nothing_there(project, remote):
+    issue = project.tracker.add("Stubborn")
+    use(project, remote)
+    project.configure(hooks={"after_run": "echo ran >> ~/after_run"})
+    project.play(["sh", STUBBORN], ["gate", "go"])
+    project.open("linger")
+    project.tick()
+    agent = project.wait_for_turns()[0]["pid"]
+    path = remote.workspace(project, issue) / "stubborn.pid"
+    stubborn = int(project.wait_for(lambda: path.exists() and path.read_text()))
+    sockets = socket_folders(project)
+    os.kill(project.worker_pid(issue), signal.SIGKILL)
+    project.wait_until_quiet()
+    assert is_alive(agent) and is_alive(stubborn) and not any(map(Path.exists, sockets))
+
+    project.play(project.hand_off(issue))
+    assert project.tick_and_finish().actions == [("resume", issue)]
+    assert not remote.processes() and not project.heard("overlap")
+    assert (remote.home / "after_run").read_text() == "ran\n" * 2
+    assert project.record(issue).status == "handed_off"
+
+
+def test_full_hosts_make_an_issue_wait_and_work_stays_where_it_is(project, remote, relay):
+    first, second, third = (project.tracker.add("Busy") for _ in range(3))
+    use(project, remote, remote.name, relay.name, max_concurrent_agents_per_host=1)
+    started = project.tick()
+    assert "max_concurrent_agents_per_host" in started.skipped[third]
+    assert [project.record(each).host for each in (first, second)] == [remote.name, relay.name]
+    project.wait_for_turns(2)
+
+    project.run("stop", first)
+    assert project.tick().reasons[third].endswith(remote.name)
+    project.run("stop", second)
+    project.run("retry", first)
+    assert f"no free slot on {remote.name}" in project.tick().skipped[first]
+    project.run("stop", "--all")
+    project.wait_until_quiet()
+    assert not remote.processes()
+
+
+def test_a_dead_host_blames_no_issue_and_no_tick_calls_it(project, remote, dead_host):
+    issues = [project.tracker.add("Anywhere") for _ in range(2)]
+    use(project, remote, dead_host, remote.name)
+    for issue in issues:
+        project.play(project.hand_off(issue), issue=issue)
+    project.run("--wait")
+
+    assert {(each.status, each.host) for each in map(project.record, issues)} == {
+        ("handed_off", remote.name)
+    }
+    assert {each["outcome"] for each in project.events("run_ended")} == {"held", "handed_off"}
+    assert f"Cannot reach {dead_host}" in project.run("status").stdout
+
+    # Only workers call ssh: with one that never returns, a tick still does.
+    (project.base / "ssh").write_text('#!/bin/sh\n[ "$2" = -Oexit ] || exec sleep 600\n')
+    (project.base / "ssh").chmod(0o755)
+    path, project.env["PATH"] = project.env["PATH"], f"{project.base}:{project.env['PATH']}"
+    late = project.tracker.add("Late")
+    project.skip_waits()
+    assert project.tick().reasons[late].endswith(dead_host)
+    project.run("stop", late)
+
+    project.env["PATH"] = path
+    use(project, remote)
+    project.tracker.move(late, "Done")
+    project.tick_and_finish()
+    assert not project.tick().printed["notes"] and "Cannot" not in project.run("status").stdout
+
+
+def test_an_issue_whose_host_is_gone_for_good_can_start_again(project, remote, relay):
+    issue = project.tracker.add("Stranded")
+    use(project, remote, relay.name)
+    project.tick()
+    project.wait_for_turns()
+    relay.down()
+    project.wait_until_quiet()
+    project.configure(worker={"ssh_hosts": []})
+    assert "waiting to confirm" in project.tick().skipped[issue]
+
+    (record,) = project.layout.records.glob(f"{issue}-*.json")
+    record.unlink()
+    assert project.tick().actions == [("start", issue)] and project.record(issue).host is None
+
+
+def test_more_logins_at_once_than_sshd_admits(project, outside_tmp):
+    issues = [project.tracker.add("Crowd") for _ in range(4)]
+    for issue in issues:
+        project.play(project.hand_off(issue), issue=issue)
+    with Remote(outside_tmp / "remote", startups="1:100:1") as remote:
+        use(project, remote)
+        project.tick_and_finish()
+
+    assert {project.record(issue).status for issue in issues} == {"handed_off"}
+
+
+def test_check_tests_every_host(project, remote, dead_host, model):
+    use(project, remote, dead_host, remote.name, model=model)
+    project.with_repository()
+    policy = {"type": "workspaceWrite", "writableRoots": [str(project.origin)]}
+    project.configure(codex={"turn_sandbox_policy": policy})
+    project.write_env_file(SYMPHONY_SSH_CONFIG=project.env.pop("SYMPHONY_SSH_CONFIG"))
+    printed = json.loads(project.run("check", "--json", status=1).stdout)
+
+    levels = {each["subject"]: each["level"] for each in printed["findings"]}
+    assert [subject for subject in levels if levels[subject] == "fault"] == [f"git on {dead_host}"]
+    for subject in ("git", "workspace", "codex", "sandbox", "push"):
+        assert levels[f"{subject} on {remote.name}"] == "ok"
+    project.wait_until_quiet()
+    assert not model.requests and not remote.processes()
+    assert not list(remote.home.glob(".local/state/symphony-tick/*/.*"))
