@@ -99,6 +99,8 @@ class Agent:
         issue_as_told = context.record.issue
 
         def note_told() -> None:
+            # Until now Codex may have refused to steer or interrupt the turn, so try again.
+            context.signals.wake()
             if thread.told != issue_as_told:
                 thread.told = issue_as_told
                 context.save()
