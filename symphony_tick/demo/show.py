@@ -29,6 +29,9 @@ _VERBS = {
     "tool_call": "called",
     "message": "said",
     "check": "checked",
+    "unit": "unit",
+    "session_started": "",
+    "run_ended": "run ended:",
     "instruction": "was told",
 }
 
@@ -112,12 +115,14 @@ class _Narrator:
     def _tell_of(self, event: dict[str, Any]) -> None:
         kind = event["event"]
         text = command_of(event) if kind == "command" else event["message"]
+        if kind == "check":
+            text += ", which passed" if event.get("exit_code") == 0 else ", which FAILED"
         if kind == "tool_call":
             text = f"{event['tool']} {text}"
-        if kind in _VERBS or kind in ("session_started", "run_ended"):
+        if kind in _VERBS:
             role = f" {event['role']}" if event.get("role", "agent") != "agent" else ""
-            verb = _VERBS.get(kind, "run ended:" if kind == "run_ended" else "")
-            self._say(clip(f"  {event['issue_identifier']}{role} {f'{verb} {text}'.strip()}", 110))
+            words = f"{_VERBS[kind]} {text}".strip()
+            self._say(clip(f"  {event['issue_identifier']}{role} {words}", 110))
 
     def _interfere(self, event: dict[str, Any]) -> None:
         issue = event.get("issue_identifier", "")

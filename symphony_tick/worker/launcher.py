@@ -23,12 +23,12 @@ def main() -> None:
     if len(orders) > 1:
         _preload(orders)
     gc.freeze()
-    while orders:
-        order = orders.pop(0)
+    locks = [order.lock for order in orders]
+    for index, order in enumerate(orders):
         # On macOS there is one order, and nothing has touched a system framework before this fork.
         if os.fork() == 0:
-            for sibling in orders:
-                os.close(sibling.lock)
+            for sibling_s_lock in locks[index + 1 :]:
+                os.close(sibling_s_lock)
             _carry_out(order)
         os.close(order.lock)
     os._exit(0)

@@ -81,6 +81,11 @@ def fingerprint(host: Host, workspace: str) -> str:
     return hashlib.sha256(listing).hexdigest()
 
 
+def files_digest(host: Host, workspace: str) -> str:
+    """Like `fingerprint`, but neither a commit nor a branch changes it."""
+    return hashlib.sha256(run_script(host, "look", workspace, "files").stdout).hexdigest()
+
+
 def checkout_of(host: Host, workspace: str) -> Checkout | None:
     """The remote without its login, the branch as it would be pushed, and HEAD."""
     if _lacks_repository(host, workspace):

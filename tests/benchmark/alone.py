@@ -5,6 +5,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from contextlib import suppress
@@ -18,6 +19,7 @@ from tests.benchmark.contenders import DESCRIPTION, MIB, arena, pss_mib, traffic
 from tests.benchmark.side_by_side import patiently
 from tests.fakes import FAKES
 from tests.project import git
+from tests.team.cost import measure
 from tests.views.registries import crowded, fill_logs
 
 
@@ -223,6 +225,16 @@ def commands(_):
     return figures
 
 
+def team(_):
+    with tempfile.TemporaryDirectory() as folder:
+        cost = measure(folder, units=10)
+    return {
+        "A team of four: kB to the model per unit, over 10 units": cost["team_bytes_per_unit"]
+        / 1000,
+        "One thread that makes the same edits: the same": cost["solo_bytes_per_unit"] / 1000,
+    }
+
+
 SCENARIOS = {
     "idle-tick": idle_tick,
     "backlog": backlog,
@@ -232,4 +244,5 @@ SCENARIOS = {
     "dead-host": dead_host,
     "checkpoint": checkpoint,
     "commands": commands,
+    "team": team,
 }

@@ -2,11 +2,10 @@
 
 import posixpath
 import time
-from pathlib import Path
 
 from symphony_tick.codex import policy
 from symphony_tick.registry.record import Checkout
-from symphony_tick.text import clip, digest, printable, tail
+from symphony_tick.text import clip, printable, tail
 from symphony_tick.worker.agent import Agent
 from symphony_tick.worker.context import Context
 from symphony_tick.worker.site import Site
@@ -14,7 +13,6 @@ from symphony_tick.worker.team.decisions import Result
 from symphony_tick.worker.team.state import Evidence
 from symphony_tick.workspace import git
 
-_CONTENT_SCRIPT = str(Path(__file__).with_name("content"))
 # With nothing to commit it succeeds, so that doing it again after a kill does no harm.
 _COMMIT = 'git add -A && { git diff --cached --quiet || git commit -q -m "$1"; }'
 
@@ -27,8 +25,7 @@ class Workbench:
         self._server.restart(policy.command_config(codex, agent.paths, self._server.excluded))
 
     def content(self) -> str:
-        listing = git.run_script(self._context.host, _CONTENT_SCRIPT, self._path).stdout
-        return digest(listing.hex())
+        return git.files_digest(self._context.host, self._path)
 
     def head(self) -> str | None:
         checkout = self._repository()

@@ -11,6 +11,13 @@ print_content() {
 }
 fingerprint() { walk print_content; }
 
+print_files() {
+  take_in_changes --info-only
+  printf '%s\0' "$prefix"
+  g ls-files -s | sed '/^160000/d' | g hash-object --stdin
+}
+files() { walk print_files; }
+
 checkout() {
   local remote name
   open_part "$top"
