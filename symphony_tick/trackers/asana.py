@@ -31,6 +31,7 @@ _LISTED = (
 _WHOLE = f"{_LISTED},{_PLACE},name,notes,permalink_url,modified_at,dependencies"
 _STORY = "type,source,created_by.name,created_at,text"
 _HIDDEN = (403, 404)
+_COMPLETE = "complete"
 
 
 class Adapter(RemoteTracker):
@@ -67,7 +68,7 @@ class Adapter(RemoteTracker):
             return [_attempt(self._slim, task, section) for task in tasks]
 
         sections = self._sections()
-        fields.check_states(self.settings, [section["name"] for section in sections])
+        yield from fields.absent_states(self.settings, [section["name"] for section in sections])
         for results in each(listed, [s for s in sections if self.settings.is_active(s["name"])]):
             yield from results
 
@@ -172,6 +173,7 @@ class Adapter(RemoteTracker):
         issue = self._slim(task, section)
         others = self._pages(f"/tasks/{issue.id}/dependencies", _PLACE)
         blockers = tuple(map(self._blocker, others if task.get("dependencies") else ()))
+        undone = (blocker for blocker in blockers if blocker.state != _COMPLETE)
         gated = fields.is_first_state(issue.state, self.settings)
         issue = replace(
             issue,
@@ -185,7 +187,7 @@ class Adapter(RemoteTracker):
                 "section_gid": section["gid"],
             },
             updated_at=fields.optional_moment(task.get("modified_at")),
-            refusal=issue.refusal or (fields.blocked(blockers, self.settings) if gated else None),
+            refusal=issue.refusal or (fields.blocked(undone, self.settings) if gated else None),
             whole=True,
         )
         if issue.id not in since:
@@ -197,7 +199,7 @@ class Adapter(RemoteTracker):
     def _blocker(self, task: Any) -> Blocker:
         state = (self._section(task) or {}).get("name", "incomplete")
         if task["completed"] and not self.settings.is_terminal(state):
-            state = self.settings.terminal_states[0]
+            state = next(iter(self.settings.terminal_states), _COMPLETE)
         return Blocker(task["gid"], f"ASANA-{task['gid']}", state)
 
     def _comments(self, gid: str, since: float) -> Iterator[Comment]:
@@ -242,7 +244,7 @@ class AsanaTool(RestTool):
             asked = outgoing.strings_in(call.query.get("opt_fields"))
             call.query["opt_fields"] = ",".join([*asked, _STORY])
 
-    def withhold(self, body: Any, issue: Issue) -> int:
+    def withhold(self, call: Call, body: Any, issue: Issue) -> int:
         hidden = [
             node
             for node in outgoing.objects_in(body)

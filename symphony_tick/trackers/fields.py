@@ -10,7 +10,6 @@ from symphony_tick.errors import UsageFault
 from symphony_tick.issue import Blocker, Comment, Issue, normal
 from symphony_tick.text import clip
 from symphony_tick.trackers.protocol import Found, Unreadable
-from symphony_tick.workflow.providers import PROVIDERS
 from symphony_tick.workflow.settings import TrackerSettings
 
 MAX_TEXT = 512 * 1024
@@ -76,7 +75,8 @@ def blocked(blockers: Iterable[Blocker], settings: TrackerSettings) -> str | Non
 def is_first_state(state: str, settings: TrackerSettings) -> bool:
     """Whether work is not yet begun, on a tracker whose states do not say so themselves."""
     active = [normal(name) for name in settings.active_states]
-    return normal(state) == next((name for name in active if name in ("todo", "to do")), active[0])
+    first = [name for name in active if name in ("todo", "to do")] or active
+    return normal(state) in first[:1]
 
 
 def misassigned(settings: TrackerSettings, assignees: Collection[str], me: bool) -> str | None:
@@ -136,21 +136,25 @@ def gathered(results: Iterable[Issue | Unreadable | None]) -> Found:
     )
 
 
+def absent_states(settings: TrackerSettings, known: Collection[str]) -> list[Unreadable]:
+    """Each active state that the project lacks is named, like a bad record, and the others go on.
+
+    With none left it fails, or the queue would look empty.
+    """
+    absent = [state for state in settings.active_states if normal(state) not in map(normal, known)]
+    key = "tracker.active_states"
+    if absent and len(absent) == len(settings.active_states):
+        raise no_such_state(f"{key}: ", absent[0], known)
+    return [Unreadable(f"{key} {s}", key, no_such_state("", s, known).message) for s in absent]
+
+
 def check_states(settings: TrackerSettings, known: Collection[str]) -> list[str]:
-    """Fails if an active state is misspelt. Returns findings about the other absent states."""
-    names = set(map(normal, known))
-    active, terminal = (
-        [state for state in states if normal(state) not in names]
-        for states in (settings.active_states, settings.terminal_states)
-    )
-    are_defaults = settings.active_states == PROVIDERS[settings.kind].active_states
-    if active and not (are_defaults and len(active) < len(settings.active_states)):
-        raise no_such_state("tracker.active_states: ", active[0], known)
-    return [
-        f"tracker.{key}: the project has no state named {', '.join(absent)}."
-        for key, absent in (("active_states", active), ("terminal_states", terminal))
-        if absent
-    ]
+    """Findings about the states that the project lacks."""
+    findings = [f"{each.identifier}: {each.reason}" for each in absent_states(settings, known)]
+    if absent := [s for s in settings.terminal_states if normal(s) not in map(normal, known)]:
+        names = ", ".join(absent)
+        findings.append(f"tracker.terminal_states: the project has no state named {names}.")
+    return findings
 
 
 def no_such_state(prefix: str, state: str, known: Iterable[str]) -> UsageFault:

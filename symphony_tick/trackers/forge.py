@@ -2,8 +2,9 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from symphony_tick.errors import Fault, UsageFault
@@ -38,8 +39,8 @@ class ForgeTracker(RemoteTracker):
         self.scope = f"{settings.kind} {project.service.base} {project.name.lower()}"
         self._labels: Mapping[str, str] = settings.provider["state_labels"] or {}
         self._states = {normal(label): state for state, label in self._labels.items()}
-        active = {label for label, state in self._states.items() if settings.is_active(state)}
-        self._vouching = sorted(active | set(settings.required_labels))
+        self._active = [label for label, state in self._states.items() if settings.is_active(state)]
+        self._vouching = sorted({*self._active, *settings.required_labels})
 
     @property
     def advice(self) -> str:
@@ -60,12 +61,10 @@ class ForgeTracker(RemoteTracker):
     def _candidates(self) -> Results:
         wanted: list[str | None] = [None]
         if self._labels:
-            spellings, _ = self._check_labels()
-            labelled = [
-                label for label, state in self._states.items() if self.settings.is_active(state)
-            ]
+            spellings = self._spellings()
+            yield from self._absent_labels(spellings, self.settings.active_states)
             if not self.settings.is_active(self.open_state):
-                wanted = [name for label in labelled for name in spellings[label]]
+                wanted = [name for label in self._active for name in spellings.get(label, ())]
 
         def listed(label: str | None) -> Results:
             return [self._attempt(raw, self._slim) for raw in self._listing(label)]
@@ -100,35 +99,48 @@ class ForgeTracker(RemoteTracker):
         self._prove()
         if normal(self.provider["assignee"] or "") == "me":
             self._me()
-        findings = self._check_labels()[1]
+        spellings = self._spellings()
+        findings = [
+            f"{each.identifier}: {each.reason}"
+            for each in self._absent_labels(spellings, self._labels)
+        ] + [
+            f'tracker.required_labels: {self.project.name} has no label "{label}".'
+            for label in self.settings.required_labels
+            if label not in spellings
+        ]
         if self.project.is_public() and not self._vouching:
             findings.append(
                 "The project is public, and only its members' issues will run. To approve others "
                 "by a label, set tracker.required_labels or tracker.provider.state_labels."
             )
+        if self.project.is_public() and self.project.hides_members():
+            findings.append(
+                "The token's account cannot push, so it may not ask who can, and members count as "
+                "strangers. Give it write access, or list them in tracker.trusted_authors."
+            )
         return findings
 
-    def _check_labels(self) -> tuple[dict[str, list[str]], list[str]]:
-        """The project's spellings of each label, and findings about those that it lacks."""
-        spellings, findings = dict[str, list[str]](), []
-        listing = self.service.pages(
-            f"{self.project.path}/labels", slim=lambda label: label["name"]
-        )
+    def _spellings(self) -> dict[str, list[str]]:
+        """How the project spells each of its labels."""
+        spellings: dict[str, list[str]] = {}
+        listing = self.service.pages(f"{self.project.path}/labels", slim=itemgetter("name"))
         for name in self.project.visible(lambda: list(listing)):
             spellings.setdefault(normal(name), []).append(name)
-        for state, label in self._labels.items():
-            if normal(label) not in spellings:
-                findings.append(
-                    f'tracker.provider.state_labels: {self.project.name} has no label "{label}" '
-                    f"for {state}. Correct it, or create the label."
-                )
-                if self.settings.is_active(state):
-                    raise UsageFault("invalid_tracker_config", findings[-1])
-        return spellings, findings + [
-            f'tracker.required_labels: {self.project.name} has no label "{label}".'
-            for label in self.settings.required_labels
-            if label not in spellings
-        ]
+        return spellings
+
+    def _absent_labels(self, known: Collection[str], states: Iterable[str]) -> list[Unreadable]:
+        """Names the labels of these states that the project lacks. Fails if nothing could run."""
+        key, asked = "tracker.provider.state_labels", set(map(normal, states))
+        reasons = {
+            label: f'{self.project.name} has no label "{label}" for {state}. '
+            "Correct it, or create the label."
+            for label, state in self._states.items()
+            if label not in known and normal(state) in asked
+        }
+        could_run = self.settings.is_active(self.open_state) or set(self._active) - reasons.keys()
+        if self._active and not could_run:
+            raise UsageFault("invalid_tracker_config", f"{key}: {reasons[self._active[0]]}")
+        return [Unreadable(f"{key} {label}", key, reason) for label, reason in reasons.items()]
 
     def _attempt(self, raw: Any, read: Any, *more: Any) -> Issue | Unreadable | None:
         number = raw[self.number_key]
@@ -166,7 +178,8 @@ class ForgeTracker(RemoteTracker):
         gated = fields.is_first_state(issue.state, self.settings)
         blockers = tuple(self._blockers(raw) if self.settings.is_active(issue.state) else ())
         doubt = self._doubt(raw)
-        waits = fields.blocked(blockers, self.settings) if gated else None
+        unclosed = (blocker for blocker in blockers if blocker.state != "closed")
+        waits = fields.blocked(unclosed, self.settings) if gated else None
         refusal = doubt or issue.refusal or waits
         issue = replace(issue, blocked_by=blockers, trusted=not doubt, refusal=refusal)
         if issue.id not in since:
@@ -190,7 +203,8 @@ class ForgeTracker(RemoteTracker):
         labels = [label for label in self._label_names(raw) if label in self._states]
         if raw["state"] == "closed":
             named = [*(self._states[label] for label in labels), "closed"]
-            return next(filter(self.settings.is_terminal, named), self.settings.terminal_states[0])
+            named += self.settings.terminal_states
+            return next(filter(self.settings.is_terminal, named), "closed")
         if raw["state"] != self.open_state:
             raise fields.Malformed("it is neither open nor closed")
         if len(labels) > 1:  # People add the next state's label and forget to remove the last.
@@ -241,7 +255,7 @@ class ForgeTracker(RemoteTracker):
         return [label if isinstance(label, str) else label["name"] for label in raw["labels"]]
 
     def _posted(self, path: str, text: str) -> Comment:
-        raw = self.service.call("POST", f"{self.project.path}{path}", body={"body": text})
+        raw = self.service.call("POST", path, body={"body": text})
         created = fields.moment(raw["created_at"])
         author = self.project.login(raw[self.project.author_key])
         return Comment(str(raw["id"]), author, raw["body"], created, created, False, True)

@@ -37,7 +37,7 @@ class _ForgeTool(RestTool):
             ]
             self._tracker.forbid_vouching(target[1], names)
 
-    def withhold(self, body: Any, issue: Issue) -> int:
+    def withhold(self, call: Call, body: Any, issue: Issue) -> int:
         # The agent has this text already: somebody has vouched for it.
         approved = (issue.title, issue.description) if issue.trusted else ()
         written = []
@@ -52,7 +52,9 @@ class _ForgeTool(RestTool):
             if keys and authors:
                 written.append((node, keys, authors[0] if isinstance(authors[0], dict) else None))
         people = {self._project.login(user): user for _, _, user in written}
-        verdicts = dict(zip(people, each(self._project.is_stranger, people.values()), strict=True))
+        abroad = not f"{call.path}/".lower().startswith(f"{self._project.path}/".lower())
+        strange = each(lambda user: self._project.is_stranger(user, abroad), people.values())
+        verdicts = dict(zip(people, strange, strict=True))
         hidden = [
             (node, keys) for node, keys, user in written if verdicts[self._project.login(user)]
         ]
@@ -76,15 +78,13 @@ class GitHubTool(_ForgeTool):
         names = graphql.names_in(query)
         for text in given if "mutation" in names else ():
             outgoing.forbid_instruction(text)
-        if not self._project.is_public():
-            return
-        # GraphQL need not say who wrote a text or name a label, so neither can be judged.
+        # GraphQL need not say who wrote a text, or where, or name a label: none can be judged.
         if any(field.name in _GRAPHQL_TEXT for field in graphql.selections(query)):
             raise refused(
-                "On a public repository, text is withheld from GraphQL because strangers may have "
-                "written it. Ask for ids here, and read bodies by the REST paths."
+                "Text is withheld from GraphQL because strangers may have written it. "
+                "Ask for ids here, and read bodies by the REST paths."
             )
-        if names & {"addLabelsToLabelable", "updateIssue"}:
+        if names & {"addLabelsToLabelable", "updateIssue"} and self._project.is_public():
             raise refused("On a public repository, change issues and labels by the REST paths.")
 
 

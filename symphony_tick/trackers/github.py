@@ -114,7 +114,7 @@ class Adapter(ForgeTracker):
         return max(map(fields.moment, filter(None, times)), default=None)
 
     def _comment(self, issue: Issue, text: str) -> Comment:
-        return self._posted(f"/issues/{issue.id}/comments", text)
+        return self._posted(f"{self._issues}/{issue.id}/comments", text)
 
     def _acknowledge(self, issue: Issue, comment: Comment) -> None:
         path = f"{self._issues}/comments/{comment.id}/reactions"

@@ -99,20 +99,22 @@ class Adapter(ForgeTracker):
         return None
 
     def _comment(self, issue: Issue, text: str) -> Comment:
-        return self._posted(f"/issues/{issue.id}/notes", text)
+        return self._posted(f"{self._writable(issue.id)}/notes", text)
 
     def _acknowledge(self, issue: Issue, comment: Comment) -> None:
-        path = f"{self._issues}/{issue.id}/notes/{comment.id}/award_emoji"
+        path = f"{self._writable(issue.id)}/notes/{comment.id}/award_emoji"
         # Giving the same reaction twice is a 404.
         unless_gone(lambda: self.service.call("POST", path, body={"name": "eyes"}))
 
     def _set_state(self, raw: Any, closed: bool, add: str, remove: list[str]) -> None:
         # A label that differs only in case would be created as a new one.
-        spelt = self._check_labels()[0].get(normal(add), [add])[:1] if add else []
+        spelt = self._spellings().get(normal(add), [add])[:1] if add else []
         change: dict[str, Any] = {"add_labels": spelt, "remove_labels": remove}
         if closed != (raw["state"] == "closed"):
             change["state_event"] = "close" if closed else "reopen"
         if change := {key: value for key, value in change.items() if value}:
-            # A renamed project takes writes only by its number.
-            path = f"/projects/{raw['project_id']}/issues/{raw['iid']}"
-            self.service.call("PUT", path, body=change)
+            self.service.call("PUT", self._writable(raw["iid"]), body=change)
+
+    def _writable(self, iid: int | str) -> str:
+        """A renamed project takes writes only by its number."""
+        return f"/projects/{self.project.number()}/issues/{iid}"

@@ -14,8 +14,9 @@ from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
 from symphony_tick.errors import Fault
 from symphony_tick.registry.cache import Cache
 from symphony_tick.text import clip, digest, timestamp
-from symphony_tick.trackers import fields
-from symphony_tick.trackers.transport import Reply, exchange, is_loopback
+from symphony_tick.trackers import fields, rate_limit
+from symphony_tick.trackers.transport import Reply, exchange
+from symphony_tick.workflow.reader import is_loopback
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -229,8 +230,8 @@ class Service:
             if reply.status not in _REDIRECTS:
                 break
             url = urljoin(url, reply.headers.get("location", ""))
-            allowed = is_loopback(self.base) if is_loopback(url) else url.startswith("https://")
-            if not allowed:
+            ours, theirs = (is_loopback(urlsplit(each).hostname) for each in (self.base, url))
+            if not (ours if theirs else url.startswith("https://")):
                 break
         if not reply.ok:
             raise self.failure(reply, path)
@@ -312,7 +313,7 @@ class Service:
                 ) from None
             except Fault as fault:
                 raise Fault(fault.code, f"{self.name} at {self.base}: {fault}.") from None
-        if headers and (wait := _rate_limit_wait(reply, time.time())):
+        if headers and (wait := rate_limit.wait_asked(reply, time.time())):
             self.keep("rate limit", time.time() + wait, wait)
             raise self._limited(time.time() + wait)
         # Jira serves an expired token as an anonymous visitor, with status 200.
@@ -337,30 +338,3 @@ def _next_page(url: str) -> str:
     page = int(dict(query).get("page", 1)) + 1
     kept = [pair for pair in query if pair[0] not in ("page", "after", "before")]
     return parts._replace(query=urlencode([*kept, ("page", page)])).geturl()
-
-
-def _rate_limit_wait(reply: Reply, now: float) -> float | None:
-    """Seconds to stay away, up to an hour, if a reply says that a limit is reached."""
-    headers, start = reply.headers, reply.content[:2000]
-    resets = [
-        _reset_time(headers.get(name.removesuffix("remaining") + "reset", ""))
-        for name, value in headers.items()
-        if re.fullmatch(r"(x-)?ratelimit-(\w+-)?remaining", name) and value == "0"
-    ]
-    if not (
-        reply.status == 429
-        or (reply.status in (403, 503) and "retry-after" in headers)
-        or (reply.status == 403 and b"rate limit" in start.lower())
-        or (re.match(rb'\s*\{\s*"errors"', start) and re.search(rb':\s*"RATE_?LIMITED"', start))
-    ):
-        return None
-    asked = headers.get("retry-after", "")
-    wait = float(asked) if asked.isdecimal() else max(filter(None, resets), default=now + 60) - now
-    return min(max(wait, 1), 3600)
-
-
-def _reset_time(text: str) -> float | None:
-    """Epoch seconds, Linear's epoch milliseconds or Jira's ISO 8601."""
-    if text.isdecimal():
-        return float(text) / (1000 if len(text) > 11 else 1)
-    return fields.optional_moment(text)

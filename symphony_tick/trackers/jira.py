@@ -42,12 +42,15 @@ class Adapter(RemoteTracker):
         self.scope = f"jira {self._site} {self._key}"
         self.tool = JiraTool(self)
 
-    def is_stranger(self, user: Any) -> bool:
-        return not self._trusts(user) and (user or {}).get("accountType") != "app"
+    def is_strangers(self, comment: Any) -> bool:
+        is_app = (comment.get("author") or {}).get("accountType") == "app"
+        return not is_app and not self._trusts(comment)
 
     def _candidates(self) -> Results:
-        self._check_states()
-        states = ", ".join(_quoted(state.strip()) for state in self.settings.active_states)
+        known = self._states()
+        absent = fields.absent_states(self.settings, known)
+        # JQL may refuse a status that does not exist.
+        states = ", ".join(map(_quoted, filter(self.settings.is_active, known)))
         jql = f"project = {_quoted(self._key)} AND status IN ({states}) ORDER BY created ASC"
         # The assignee is by far the largest field.
         wanted = [name for name in _LISTED if name != "assignee" or self.provider["assignee"]]
@@ -65,7 +68,7 @@ class Adapter(RemoteTracker):
         ]
         if not listed:
             self._myself()
-        return listed
+        return [*absent, *listed]
 
     def _lookup(self, ids: list[str], since: Mapping[str, float]) -> Results:
         wanted, found = [*_WHOLE, "comment"] if since else _WHOLE, []
@@ -114,12 +117,11 @@ class Adapter(RemoteTracker):
 
     def _verify(self) -> list[str]:
         self._myself()
-        return self._check_states()
+        return fields.check_states(self.settings, self._states())
 
-    def _check_states(self) -> list[str]:
+    def _states(self) -> list[str]:
         kinds = self._about_project("/statuses")
-        names = [status["name"] for kind in kinds for status in kind["statuses"]]
-        return fields.check_states(self.settings, names)
+        return list(dict.fromkeys(status["name"] for kind in kinds for status in kind["statuses"]))
 
     def _about_project(self, part: str) -> Any:
         path = f"/project/{quote(self._key, safe='')}{part}"
@@ -135,11 +137,20 @@ class Adapter(RemoteTracker):
     def _is_me(self, user: Any) -> bool:
         return bool(user) and user["accountId"] == self.service.remembered("me", DAY, self._myself)
 
-    def _trusts(self, user: Any) -> bool:
-        return bool(user) and (
-            (user.get("accountType") == "atlassian" and user.get("active") is not False)
-            or fields.is_listed(self.settings, user.get("accountId"))
-        )
+    def _trusts(self, comment: Any) -> bool:
+        user = comment.get("author") or {}
+        if fields.is_listed(self.settings, user.get("accountId")):
+            return True
+        if user.get("accountType") != "atlassian" or user.get("active") is False:
+            return False
+        # A service desk's customer can have an Atlassian account, but cannot write internal notes.
+        return comment.get("jsdPublic") is False or self._is_me(user) or not self._is_desk()
+
+    def _is_desk(self) -> bool:
+        def read() -> bool:
+            return bool(self._about_project("").get("projectTypeKey") == "service_desk")
+
+        return self.service.remembered(f"desk {self._key}", DAY, read)
 
     def _slim(self, raw: Any) -> Issue:
         given = raw["fields"]
@@ -207,7 +218,7 @@ class Adapter(RemoteTracker):
             body=outgoing.flattened(raw["body"]).strip(),
             created_at=fields.moment(raw["created"]),
             updated_at=fields.moment(raw["updated"]),
-            trusted=self._trusts(author),
+            trusted=self._trusts(raw),
             own_account=self._is_me(author),
         )
 
@@ -223,11 +234,11 @@ class JiraTool(RestTool):
     def prepare(self, call: Call) -> None:
         pass
 
-    def withhold(self, body: Any, issue: Issue) -> int:
+    def withhold(self, call: Call, body: Any, issue: Issue) -> int:
         hidden = [
             node
             for node in outgoing.objects_in(body)
-            if {"body", "created"} <= node.keys() and self._tracker.is_stranger(node.get("author"))
+            if {"body", "created"} <= node.keys() and self._tracker.is_strangers(node)
         ]
         for node in hidden:
             node.update(dict.fromkeys(node.keys() & {"body", "renderedBody"}, outgoing.WITHHELD))

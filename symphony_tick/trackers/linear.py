@@ -21,7 +21,8 @@ _LOOKED_UP = 80
 _FEW = 16
 
 _MORE = "pageInfo{hasNextPage endCursor}"
-_STATES = "teams(first:50){nodes{states(first:100){nodes{name}}}}"
+# Every listing pays for all of these, from 3,000,000 points an hour.
+_STATES = "teams(first:20){nodes{states(first:50){nodes{name}}}}"
 _NESTED = {"labels": "name", "inverseRelations": "type issue{id identifier state{name}}"}
 _WHOLE = (
     "id identifier title description priority state{name} branchName url assignee{id email isMe} "
@@ -38,10 +39,11 @@ class Adapter(RemoteTracker):
         endpoint, slug = settings.provider["endpoint"], settings.provider["project_slug"]
         headers = {"Authorization": settings.provider["api_key"]}
         super().__init__(settings, connect(settings, cache, "Linear", endpoint, "api_key", headers))
-        # The name in a slug changes with the project's; the digits do not.
-        self.scope = f"linear {endpoint} {re.sub(r'.*-(?=[0-9a-f]{12}$)', '', slug)}"
+        # The name in a URL's slug changes with the project's; the digits are its `slugId`.
+        digits = re.sub(r".*-(?=[0-9a-f]{12}$)", "", slug)
+        self.scope = f"linear {endpoint} {digits}"
         self.tool = LinearTool(self.service, self._by_strangers)
-        self._project = {"slugId": {"eq": slug}}
+        self._project = {"or": [{"slugId": {"eq": each}} for each in sorted({slug, digits})]}
 
     def _candidates(self) -> Results:
         # One-letter aliases take a fifth off a long listing.
@@ -68,12 +70,12 @@ class Adapter(RemoteTracker):
                 f"{listing}}}",
                 variables | {"after": after},
             )
-            if proof:
-                self._check_states(data)
-            return _page(data["issues"])
+            nodes, following = _page(data["issues"])
+            absent = fields.absent_states(self.settings, _states_in(data)) if proof else []
+            read = (fields.attempt(node["i"], node.get("k"), self._slim, node) for node in nodes)
+            return [*absent, *read], following
 
-        for node in self.service.paged(page):
-            yield fields.attempt(node["i"], node.get("k"), self._slim, node)
+        return self.service.paged(page)
 
     def _lookup(self, ids: list[str], since: Mapping[str, float]) -> Results:
         for start in range(0, len(ids), _LOOKED_UP):
@@ -107,16 +109,12 @@ class Adapter(RemoteTracker):
 
     def _verify(self) -> list[str]:
         query = "query($project:ProjectFilter){projects(filter:$project,first:1){nodes{%s}}}"
-        return self._check_states(self._query(query % _STATES, {"project": self._project}))
+        data = self._query(query % _STATES, {"project": self._project})
+        return fields.check_states(self.settings, _states_in(data))
 
     @property
     def _wants_me(self) -> bool:
         return normal(self.provider["assignee"]) == "me"
-
-    def _check_states(self, data: Any) -> list[str]:
-        teams = data["projects"]["nodes"][0]["teams"]["nodes"]
-        names = [state["name"] for team in teams for state in team["states"]["nodes"]]
-        return fields.check_states(self.settings, names)
 
     def _read(self, which: dict[str, Any], count: int, since: Mapping[str, float]) -> Results:
         declared = "$project:ProjectFilter,$filter:IssueFilter"
@@ -276,6 +274,11 @@ class Adapter(RemoteTracker):
 
 def _any_of(names: Collection[str]) -> dict[str, Any]:
     return {"or": [{"name": {"eqIgnoreCase": name.strip()}} for name in names]}
+
+
+def _states_in(data: Any) -> list[str]:
+    teams = data["projects"]["nodes"][0]["teams"]["nodes"]
+    return [state["name"] for team in teams for state in team["states"]["nodes"]]
 
 
 def _written_since(since: Mapping[str, float]) -> dict[str, Any]:

@@ -92,6 +92,9 @@ class Adapter:
             if self._settings.is_active(state):
                 slim = Issue(name, name, "", state, priority=priority, whole=False)
                 results.append(replace(slim, created_at=created, labels=tuple(labels)))
+            elif meant := self._misspelt(state):
+                reason = f'{files[name]}: the state "{state}" is not active. Write "{meant}".'
+                results.append(Unreadable(name, name, reason))
         if listing != known:
             self._cache.put(key, listing, _YEAR)
         return fields.gathered(results)
@@ -125,7 +128,8 @@ class Adapter:
         self.update(issue, {"state": state})
 
     def verify(self) -> list[str]:
-        return [unreadable.reason for unreadable in self.everything().unreadable]
+        unusable = [*self.everything().unreadable, *self.candidates().unreadable]
+        return list(dict.fromkeys(each.reason for each in unusable))
 
     def create(self, title: str, **values: Any) -> Issue:
         return add_issue(self._folder, title, **values)
@@ -143,6 +147,14 @@ class Adapter:
         comment = replace(replacing, body=body, updated_at=now) if replacing else new
         self._rewrite(issue, lambda text: local_file.with_comment(text, comment))
         return comment
+
+    def _misspelt(self, state: str) -> str | None:
+        """The active state that differs only in spaces or punctuation, as `To do` does."""
+        letters = re.findall(r"[^\W_]", normal(state))
+        for active in self._settings.active_states:
+            if re.findall(r"[^\W_]", normal(active)) == letters:
+                return None if self._settings.is_terminal(state) else active
+        return None
 
     def _files(self) -> dict[str, Path]:
         try:
@@ -221,7 +233,10 @@ class Adapter:
 
 def _parse(path: Path, text: str) -> Issue:
     front, description, _ = local_file.split(text)
-    given = {normal(str(k)): v for k, v in parse_document(front, str(path)).fields.items()}
+    written = parse_document(front, str(path)).fields
+    given = {local_file.field_name(key): value for key, value in written.items()}
+    if re.search(r"""(?im)^title: +[^\s"'].* #\S""", front):
+        raise Malformed("YAML would cut `title` at the #; put it in quotes")
     for name in ("title", "state", "branch_name"):
         if not isinstance(given.get(name), str | None):
             raise Malformed(f"`{name}` must be text; put it in quotes")

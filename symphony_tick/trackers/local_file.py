@@ -35,6 +35,11 @@ def precise_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
+def field_name(key: Any) -> str:
+    """`Blocked by` and `blocked-by` are `blocked_by`."""
+    return re.sub(r"[ -]", "_", normal(str(key)))
+
+
 def split(text: str) -> tuple[str, str, str]:
     """The front matter with its fences, the description, and the comments."""
     front = _FRONT_MATTER.match(text)
@@ -101,7 +106,7 @@ def _value_span(source: str, name: str) -> tuple[int, int] | None:
     """From the end of a key to the end of its value, short of any comment that follows."""
     root = yaml.compose(source, yaml.SafeLoader)
     for key, value in root.value if root else ():
-        if normal(str(key.value)) == name:
+        if field_name(key.value) == name:
             if isinstance(value, yaml.SequenceNode) and not value.flow_style:
                 value = value.value[-1]
             return key.end_mark.index, len(source[: value.end_mark.index].rstrip())

@@ -14,6 +14,9 @@ from symphony_tick.workflow.settings import TrackerSettings
 
 T = TypeVar("T")
 
+# Levels of access, numbered as GitLab does.
+_NONE, _READ, _WRITE = 0, 10, 30
+
 
 class Project(ABC):
     """A `user` is the service's own object for a person, or None for a deleted account."""
@@ -34,7 +37,7 @@ class Project(ABC):
     def headers(token: str) -> dict[str, str]: ...
 
     @abstractmethod
-    def _can_write(self, user: Any) -> bool: ...
+    def _ask_level(self, user: Any) -> int: ...
 
     @abstractmethod
     def is_app(self, user: Any) -> bool: ...
@@ -59,6 +62,11 @@ class Project(ABC):
             lambda: bool(self.prove().get("visibility") != "private"),
         )
 
+    def number(self) -> int:
+        return self.service.remembered(
+            f"number {self.name}", A_WHILE, lambda: int(self.prove()["id"])
+        )
+
     def login(self, user: Any) -> str:
         return str((user or {}).get(self.login_key) or "")
 
@@ -73,8 +81,11 @@ class Project(ABC):
     def is_me(self, user: Any) -> bool:
         return self.login(user) == self.me()
 
-    def trusts(self, user: Any) -> bool:
-        """Whether what a person writes may drive the agent."""
+    def trusts(self, user: Any, abroad: bool = False) -> bool:
+        """Whether what a person writes may drive the agent.
+
+        To have written in a private project proves access. Text from `abroad` proves nothing.
+        """
         login = self.login(user)
         if not login:
             return False
@@ -82,16 +93,19 @@ class Project(ABC):
             return True
         if self._is_relay(user) or self.is_app(user):
             return False
-        key = f"writes {self.name} {user.get('id')} {login}"
-        return not self.is_public() or self.service.remembered(
-            key, A_WHILE, lambda: self._can_write(user)
-        )
+        if self.is_public():
+            return self._level(user) >= _WRITE
+        return not abroad or self._level(user) >= _READ
 
-    def is_stranger(self, user: Any) -> bool:
+    def is_stranger(self, user: Any, abroad: bool = False) -> bool:
         """Whether what someone writes is kept from the agent."""
         if not self.login(user):
-            return self.is_public()
-        return not self.trusts(user) and not self.is_app(user)
+            return abroad or self.is_public()
+        return not self.trusts(user, abroad) and not self.is_app(user)
+
+    def hides_members(self) -> bool:
+        """Whether the token is refused the answer to who can write."""
+        return False
 
     def as_comment(self, raw: Any) -> Comment:
         user = raw[self.author_key]
@@ -105,6 +119,10 @@ class Project(ABC):
             # An app's token cannot ask who it is, so any app may be us.
             own_account=self.is_me(user) if self.me() else self.is_app(user),
         )
+
+    def _level(self, user: Any) -> int:
+        key = f"level {self.name} {user.get('id')} {self.login(user)}"
+        return self.service.remembered(key, A_WHILE, lambda: self._ask_level(user))
 
     def _is_relay(self, user: Any) -> bool:
         """Whether an account posts what outsiders send by email."""
@@ -129,16 +147,25 @@ class GitHubProject(Project):
     def is_app(self, user: Any) -> bool:
         return bool(user and user.get("type") == "Bot")
 
-    def _can_write(self, user: Any) -> bool:
+    def hides_members(self) -> bool:
+        me = self.me()
+        return me is not None and self._permission(me) is None
+
+    def _ask_level(self, user: Any) -> int:
         # Anyone has `read` on a public repository, and `author_association` hides private members.
-        path = f"{self.path}/collaborators/{quote(user['login'], safe='')}/permission"
-        answer = unless_gone(lambda: self.service.get(path))
-        return bool(answer and answer["permission"] in ("admin", "write"))
+        is_owner = user["login"].lower() == self.name.partition("/")[0].lower()
+        permission = "admin" if is_owner else self._permission(user["login"]) or "none"
+        return {"admin": _WRITE, "write": _WRITE, "read": _READ}.get(permission, _NONE)
+
+    def _permission(self, login: str) -> str | None:
+        """GitHub answers 403 to an account that cannot push."""
+        path = f"{self.path}/collaborators/{quote(login, safe='')}/permission"
+        answer = unless_gone(lambda: self.service.get(path), (403, 404))
+        return str(answer["permission"]) if answer else None
 
 
 class GitLabProject(Project):
     label, login_key, author_key = "GitLab", "username", "author"
-    _DEVELOPER = 30
 
     def __init__(self, service: Service, name: str, settings: TrackerSettings, key: str) -> None:
         super().__init__(service, name, settings, key)
@@ -151,18 +178,12 @@ class GitLabProject(Project):
     def is_app(self, user: Any) -> bool:
         # Anyone can choose such a name, but only a real access token's bot is a member too.
         named = re.match(r"(project|group)_\d+_bot|service_account_", self.login(user))
-        return bool(named and self._access_level(user))
-
-    def _can_write(self, user: Any) -> bool:
-        return self._access_level(user) >= self._DEVELOPER
+        return bool(named and self._level(user))
 
     def _is_relay(self, user: Any) -> bool:
         return bool(re.match(r"support[-_]bot", self.login(user)))
 
-    def _access_level(self, user: Any) -> int:
-        def read() -> int:
-            member = unless_gone(lambda: self.service.call("GET", path))
-            return int(member["access_level"]) if member else 0
-
+    def _ask_level(self, user: Any) -> int:
         path = f"{self.path}/members/all/{int(user['id'])}"
-        return self.service.remembered(f"level {path}", A_WHILE, read)
+        member = unless_gone(lambda: self.service.call("GET", path))
+        return int(member["access_level"]) if member else _NONE

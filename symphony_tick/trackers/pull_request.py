@@ -65,17 +65,27 @@ class PullRequest:
 
 
 class CodeHost(ABC):
-    def __init__(self, project: Project, feedback: Feedback) -> None:
+    def __init__(self, project: Project, feedback: Feedback, source: Project | None = None) -> None:
+        """`source` is where the branches are, if `project` takes them from a fork."""
         self.project = project
+        self.source = source or project
+        self.upstream: CodeHost | None = None
         self.service = project.service
         self.feedback = feedback
 
     def pull_request(self, branch: str) -> PullRequest | None:
         """The branch's open pull request, or else its latest."""
         with self.service.operation():
-            found = self.project.visible(lambda: list(self._of_branch(branch)))
-            pull = max(found, key=lambda each: (each.state == "open", each.number), default=None)
-            return self._with_feedback(pull) if pull and pull.state == "open" else pull
+            found = [
+                (self, pull) for pull in self.project.visible(lambda: [*self._of_branch(branch)])
+            ]
+            if (upstream := self.upstream) and not any(pull.state == "open" for _, pull in found):
+                offered = unless_gone(lambda: [*upstream._of_branch(branch)], (403, 404))
+                found += [(upstream, pull) for pull in offered or ()]
+            if not found:
+                return None
+            host, pull = max(found, key=lambda each: (each[1].state == "open", each[1].created_at))
+            return host._with_feedback(pull) if pull.state == "open" else pull
 
     def log_of(self, check: Check) -> str:
         """The end of a failed check's output, up to its failure. It is untrusted text."""

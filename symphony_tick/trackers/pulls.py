@@ -16,7 +16,7 @@ from symphony_tick.trackers.members import GitHubProject, GitLabProject
 from symphony_tick.trackers.pull_request import Check, CodeHost, Finding, PullRequest
 from symphony_tick.trackers.pulls_github import GitHubHost
 from symphony_tick.trackers.pulls_gitlab import GitLabHost
-from symphony_tick.trackers.transport import is_loopback
+from symphony_tick.workflow.reader import is_loopback
 from symphony_tick.workflow.settings import Settings
 
 __all__ = ["Check", "CodeHost", "Finding", "PullRequest", "open_code_host", "read_pull_requests"]
@@ -27,6 +27,7 @@ _PUBLIC = {"github.com": "https://api.github.com", "gitlab.com": "https://gitlab
 _VARIABLES = {"github.com": ("GH_TOKEN", "GITHUB_TOKEN"), "gitlab.com": ("GITLAB_TOKEN",)}
 _TOKEN_FORMS = {"github.com": r"gh[opsu]_|github_pat_", "gitlab.com": r"glpat-"}
 _TOKEN_KEYS = {"github": "token", "gitlab": "api_key"}
+_PROJECT_KEYS = {"github": "repo", "gitlab": "project_path"}
 _REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([\w.-]+)(?::\d+)?/|(?:[^/@]+@)?([\w.-]+):/?)"
     r"([\w.-]+(?:/[\w.-]+)+)/?",
@@ -87,7 +88,18 @@ def _open(
     folder = urlsplit(api).path.partition("/api/")[0].strip("/")  # A GitLab may be in a folder.
     name = remote[3].removeprefix(f"{folder}/").removesuffix(".git")
     project = kind(services.setdefault(api, service), name, tracker, "The git remote")
-    return (GitLabHost if is_gitlab else GitHubHost)(project, settings.feedback)
+    reader = GitLabHost if is_gitlab else GitHubHost
+    code_host = reader(project, settings.feedback)
+    # The remote may be a fork of the tracker's repository, whose members then do the reviewing.
+    ours = _is_trackers(api, settings) and tracker.provider[_PROJECT_KEYS[tracker.kind]]
+    if ours and ours.lower() != name.lower():
+        upstream = kind(project.service, ours, tracker, "tracker.provider")
+        code_host.upstream = reader(upstream, settings.feedback, project)
+    return code_host
+
+
+def _is_trackers(api: str, settings: Settings) -> bool:
+    return settings.tracker.kind in _TOKEN_KEYS and api == settings.tracker.provider["api_url"]
 
 
 def _api(host: str, settings: Settings) -> str | None:
@@ -97,7 +109,7 @@ def _api(host: str, settings: Settings) -> str | None:
         api: str = settings.tracker.provider["api_url"]
         # An unknown name may be an SSH alias, unless a token of its own says that it is elsewhere.
         is_alias = host not in _PUBLIC and not settings.feedback.token
-        if host == _host_of(api) or is_alias or is_loopback(api):
+        if host == _host_of(api) or is_alias or is_loopback(_host_of(api)):
             return api
     return _PUBLIC.get(host)
 
@@ -105,7 +117,7 @@ def _api(host: str, settings: Settings) -> str | None:
 def _token(api: str, settings: Settings, variables: Mapping[str, str]) -> tuple[str, str]:
     """The token for an API, and where a person would renew it."""
     tracker, feedback, host = settings.tracker, settings.feedback, _host_of(api)
-    is_trackers = tracker.kind in _TOKEN_KEYS and api == tracker.provider["api_url"]
+    is_trackers = _is_trackers(api, settings)
     known = {
         name: value
         for name in (_VARIABLES[host] if api == _PUBLIC.get(host) else ())

@@ -6,13 +6,14 @@ from typing import Any
 from symphony_tick.trackers import fields
 from symphony_tick.trackers.http import each, only
 from symphony_tick.trackers.pull_request import Check, CodeHost, PullRequest
+from symphony_tick.trackers.remote import A_WHILE, unless_gone
 
 _PERSON = only("login", "id", "type")
 _COMMENT = only(
     "id", "body", "created_at", "updated_at", "path", "line", "original_line", user=_PERSON
 )
 _REVIEW = only("id", "body", "state", "submitted_at", user=_PERSON)
-_SIDE = only("ref", "sha", repo=only("id"))
+_SIDE = only("ref", "sha", repo=only("id", "full_name"))
 _PULL = only(
     "number",
     "state",
@@ -28,16 +29,17 @@ _RUN = only(
     app=only("slug"),
     output=only("title", "summary"),
 )
+_ACTIONS = "github-actions"
 _RED = ("failure", "timed_out", "startup_failure", "error")
 _HARMLESS = {"success", "neutral", "skipped"}
 
 
 class GitHubHost(CodeHost):
     def _of_branch(self, branch: str) -> Iterator[PullRequest]:
-        query = {"head": f"{self.project.name.partition('/')[0]}:{branch}", "state": "all"}
+        query = {"head": f"{self.source.name.partition('/')[0]}:{branch}", "state": "all"}
         for raw in self.service.pages(f"{self.project.path}/pulls", query, _PULL):
             # A filter that GitHub cannot use is ignored, and a fork can have the same branch.
-            if raw["head"]["ref"] == branch and raw["head"]["repo"] == raw["base"]["repo"]:
+            if raw["head"]["ref"] == branch and self._is_from_source(raw):
                 yield PullRequest(
                     url=raw["html_url"],
                     number=raw["number"],
@@ -47,6 +49,12 @@ class GitHubHost(CodeHost):
                     head_sha=raw["head"]["sha"],
                     author=self.project.login(raw["user"]),
                 )
+
+    def _is_from_source(self, raw: Any) -> bool:
+        head = raw["head"]["repo"]
+        if self.source is self.project:  # By id, which outlasts a renaming.
+            return bool(head and head["id"] == raw["base"]["repo"]["id"])
+        return bool(head and head["full_name"].lower() == self.source.name.lower())
 
     def _parts(self) -> Iterator[Callable[[PullRequest], dict[str, Any]]]:
         if self.feedback.conflicts:
@@ -64,7 +72,7 @@ class GitHubHost(CodeHost):
     def _checks(self, pull: PullRequest) -> dict[str, Any]:
         commit = f"{self.project.path}/commits/{pull.head_sha}"
         listings = (
-            self.service.pages(f"{commit}/check-runs", slim=_RUN, under="check_runs"),
+            self._runs(pull.head_sha),
             self.service.pages(f"{commit}/status", under="statuses"),
         )
         runs, statuses = each(lambda listing: list(listing), listings)
@@ -87,10 +95,26 @@ class GitHubHost(CodeHost):
         green = "success" in outcomes and outcomes <= _HARMLESS
         return {"failed_checks": tuple(failed), "green": green}
 
+    def _runs(self, sha: str) -> Iterator[Any]:
+        """A fine-grained token may not read a private repository's checks, only its Actions."""
+        path, refused = self.project.path, f"checks refused {self.project.name}"
+        if not self.service.recall(refused):
+            listing = self.service.pages(
+                f"{path}/commits/{sha}/check-runs", slim=_RUN, under="check_runs"
+            )
+            if (runs := unless_gone(lambda: list(listing), (403,))) is not None:
+                yield from runs
+                return
+            self.service.keep(refused, True, A_WHILE)
+        workflows = f"{path}/actions/runs"
+        for run in self.service.pages(workflows, {"head_sha": sha}, only("id"), "workflow_runs"):
+            for job in self.service.pages(f"{workflows}/{run['id']}/jobs", slim=_RUN, under="jobs"):
+                yield job | {"app": {"slug": _ACTIONS}}
+
     def _failed_run(self, run: Any) -> Check:
         summary = "\n".join(filter(None, (run.get("output") or {}).values()))
         # A check run of Actions has the id of its job.
-        has_log = (run.get("app") or {}).get("slug") == "github-actions"
+        has_log = (run.get("app") or {}).get("slug") == _ACTIONS
         log = f"{self.project.path}/actions/jobs/{run['id']}/logs" if has_log else None
         return Check(f"run-{run['id']}", run["name"], run.get("html_url"), summary, log)
 

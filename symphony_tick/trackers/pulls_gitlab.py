@@ -13,7 +13,8 @@ class GitLabHost(CodeHost):
     def _of_branch(self, branch: str) -> Iterator[PullRequest]:
         query = {"source_branch": branch, "state": "all"}
         for raw in self.service.pages(f"{self.project.path}/merge_requests", query):
-            if raw["source_branch"] == branch and raw["source_project_id"] == raw["project_id"]:
+            source = raw["project_id"] if self.source is self.project else self.source.number()
+            if raw["source_branch"] == branch and raw["source_project_id"] == source:
                 yield PullRequest(
                     url=raw["web_url"],
                     number=raw["iid"],
@@ -45,7 +46,8 @@ class GitLabHost(CodeHost):
         return result
 
     def _failures(self, pipeline: Any) -> tuple[Check, ...]:
-        path = self.project.path
+        # A fork's pipeline may run in either project.
+        path = f"/projects/{pipeline['project_id']}"
         failed = tuple(
             Check(
                 f"job-{job['id']}",

@@ -61,7 +61,7 @@ class RestTool(ABC):
         """Refuses or amends a call by the service's own rules."""
 
     @abstractmethod
-    def withhold(self, body: Any, issue: Issue) -> int:
+    def withhold(self, call: Call, body: Any, issue: Issue) -> int:
         """Replaces strangers' text in a reply, and counts the places."""
 
     def _checked(self, arguments: Any) -> Call:
@@ -106,7 +106,7 @@ class RestTool(ABC):
                         "A web page answered in place of the API: nothing was done."
                     ) from None
                 body = reply.content.decode(errors="replace")
-            note = outgoing.withheld_note(self.withhold(body, issue))
+            note = outgoing.withheld_note(self.withhold(call, body, issue))
         return reply.ok, {"status": reply.status, **note, "body": body}
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any
-from urllib.parse import urlsplit
 
 from symphony_tick import __version__
 from symphony_tick.errors import Fault
 from symphony_tick.text import clip
+from symphony_tick.workflow.reader import is_loopback
 
 MAX_REPLY = 32 * 1024 * 1024
 
@@ -30,11 +30,6 @@ class Reply:
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    return host in ("localhost", "::1") or (host[:4] == "127." and host.replace(".", "").isdigit())
 
 
 def preload(https: bool) -> None:
@@ -88,7 +83,7 @@ def _exchange(
             method, url, headers=headers, content=content, extensions={"timeout": timeout}
         )
         with _setting_up:
-            transport = _transport(request.url.scheme, request.url.host, is_loopback(url))
+            transport = _transport(request.url.scheme, request.url.host)
         response, body = transport.handle_request(request), bytearray()
         try:
             for chunk in response.iter_bytes():
@@ -122,10 +117,10 @@ def _tls() -> Any:
 
 
 @cache
-def _transport(scheme: str, host: str, direct: bool) -> Any:
+def _transport(scheme: str, host: str) -> Any:
     from urllib.request import getproxies, proxy_bypass
 
-    proxies = {} if direct or proxy_bypass(host) else getproxies()
+    proxies = {} if is_loopback(host) or proxy_bypass(host) else getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"

@@ -45,7 +45,7 @@ def read_tracker(reader: Reader, raw: Any) -> TrackerSection:
         section.secret_names.add("GITLAB_ACCESS_TOKEN")
     labels = tuple(map(normal, settings.required_labels))
     section.settings = replace(settings, provider=provider, required_labels=labels)
-    _check_states(reader, section.settings)
+    _check_states(reader, section.settings, given)
     return section
 
 
@@ -72,10 +72,11 @@ def _read_key(reader: Reader, key: Key, value: Any, path: str) -> Any:
     return result
 
 
-def _check_states(reader: Reader, tracker: TrackerSettings) -> None:
+def _check_states(reader: Reader, tracker: TrackerSettings, given: dict[str, Any]) -> None:
     lists = {"active_states": tracker.active_states, "terminal_states": tracker.terminal_states}
     for name, states in lists.items():
-        if not states and not PROVIDERS[tracker.kind].active_states:
+        keeps_all = name == "terminal_states" and given.get(name) == []
+        if not (states or keeps_all or PROVIDERS[tracker.kind].active_states):
             problem = f"required for {tracker.kind}. List the states' names."
             reader.problems.setdefault(f"tracker.{name}", problem)
         if tracker.kind in _OPEN_STATE:

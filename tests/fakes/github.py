@@ -95,14 +95,16 @@ class FakeGitHub(FakeForge):
         )
 
     def _pull(self, pull):
+        ours, fork = {"id": 77, "full_name": "acme/app"}, {"id": 78, "full_name": "me/app"}
         return {
             "number": pull.number,
+            "user": self._user("operator"),
             "html_url": f"{self.origin}/acme/app/pull/{pull.number}",
             "state": "open" if pull.state == "open" else "closed",
             "created_at": iso(pull.created),
             "merged_at": pull.merged and iso(pull.merged),
-            "head": {"ref": pull.branch, "sha": pull.sha, "repo": {"id": 78 if pull.fork else 77}},
-            "base": {"ref": "main", "sha": "0" * 40, "repo": {"id": 77}},
+            "head": {"ref": pull.branch, "sha": pull.sha, "repo": fork if pull.fork else ours},
+            "base": {"ref": "main", "sha": "0" * 40, "repo": ours},
         }
 
     @route("GET", "/user")
@@ -116,7 +118,8 @@ class FakeGitHub(FakeForge):
 
     @route("GET", REPO + "/collaborators/{}/permission")
     def permission(self, request, login):
-        return {"permission": {"operator": "admin", "member": "write"}.get(login, "read")}
+        others = "none" if self.private else "read"
+        return {"permission": {"operator": "admin", "member": "write"}.get(login, others)}
 
     @route("GET", REPO + "/labels")
     def list_labels(self, request):
@@ -218,7 +221,9 @@ class FakeGitHub(FakeForge):
     @route("GET", REPO + "/pulls")
     def list_pulls(self, request):
         pulls = [
-            pull for pull in self.pulls.values() if request.arg("head") == f"acme:{pull.branch}"
+            pull
+            for pull in self.pulls.values()
+            if request.arg("head") == f"{'me' if pull.fork else 'acme'}:{pull.branch}"
         ]
         return self.linked_page(request, pulls[::-1], self._pull)
 
@@ -267,6 +272,18 @@ class FakeGitHub(FakeForge):
             }
 
         return self.linked_page(request, self._runs(sha, False), render, "check_runs")
+
+    @route("GET", REPO + "/actions/runs")
+    def workflow_runs(self, request):
+        pulls = [pull for pull in self.pulls.values() if pull.sha == request.arg("head_sha")]
+        return self.linked_page(request, pulls, lambda pull: {"id": pull.number}, "workflow_runs")
+
+    @route("GET", REPO + "/actions/runs/{}/jobs")
+    def jobs(self, request, number):
+        page = self.check_runs(request, self.pull(number).sha)
+        runs = page.body.pop("check_runs")
+        page.body["jobs"] = [{k: v for k, v in run.items() if k != "app"} for run in runs]
+        return page
 
     @route("GET", REPO + "/commits/{}/status")
     def status(self, request, sha):

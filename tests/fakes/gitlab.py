@@ -234,7 +234,7 @@ class FakeGitLab(FakeForge):
             outcomes = {job.outcome for job in jobs}
             worst = next(o for o in ("pending", "failure", "cancelled", "success") if o in outcomes)
             pipeline = {"id": pull.number, "sha": jobs[0].sha, "ref": pull.branch}
-            pipeline["status"] = _STATUS[worst]
+            pipeline |= {"status": _STATUS[worst], "project_id": 77}
         status = {None: "checking", True: "conflict", False: "mergeable"}[pull.conflict]
         details = {"detailed_merge_status": status, "has_conflicts": bool(pull.conflict)}
         return self._merge_request(pull) | details | {"head_pipeline": pipeline}

@@ -105,7 +105,8 @@ class FakeJira(Fake):
 
     def _comment(self, note):
         times = {"created": _time(note.created), "updated": _time(note.updated)}
-        return {"id": note.id, "author": self._user(note.author), "body": adf(note.body)} | times
+        author = {"author": self._user(note.author), "jsdPublic": "internal" not in note.extra}
+        return {"id": note.id, "body": adf(note.body)} | author | times
 
     def _comment_page(self, item, start, size):
         notes, _ = self.window(item.notes, start, size)
@@ -138,6 +139,8 @@ class FakeJira(Fake):
             r'project = "APP" AND status IN \((.*)\) ORDER BY created ASC', given["jql"]
         )
         states = [state.lower() for state in json.loads(f"[{jql[1]}]")]
+        if set(states) - set(map(str.lower, self.states)):
+            raise Refusal(400, "The value does not exist for the field 'status'.")
         rows = [item for item in self._visible().values() if item.state.lower() in states]
         shown, more = self.window(rows, int(given.get("nextPageToken", 0)), given["maxResults"])
         issues = [self._issue(item, given["fields"]) for item in shown]

@@ -225,7 +225,7 @@ class FakeLinear(Fake):
                 "url": f"https://linear.example/issue/ENG-{item.number}",
                 "assignee": self._user(item.assignee),
                 "team": self._team(),
-                "project": {"slugId": SLUG},
+                "project": {"slugId": SLUG[-12:]},
                 "createdAt": iso(item.created),
                 "updatedAt": iso(item.updated),
                 "labels": self._connection(lambda: item.labels, lambda name: {"name": name}),
@@ -256,7 +256,7 @@ class FakeLinear(Fake):
         items = [] if self.mode == "hidden" else list(self.items.values())
         project = {
             "id": _uuid(0),
-            "slugId": SLUG,
+            "slugId": SLUG[-12:],
             "teams": self._connection(lambda: [self._team()]),
         }
 

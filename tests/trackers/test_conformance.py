@@ -324,14 +324,30 @@ def test_a_rate_limit_outlasts_the_process_and_binds_the_tool(board, fake):
 
 
 @hosted
-def test_a_misspelt_active_state_is_an_error(board, fake):
-    fake.add("One")
+def test_an_absent_active_state_is_named_and_the_others_go_on(board, fake):
+    name = fake.add("One")
     assert board.open().verify() == []
     fake.states.remove("Rework")
-    tracker = board.open()
+    found = board.open().candidates()
+    assert [issue.identifier for issue in found.issues] == [name]
+    [absent], [finding] = found.unreadable, board.open().verify()
+    assert "Rework" in absent.reason and absent.identifier.startswith("tracker.")
+    assert finding == f"{absent.identifier}: {absent.reason}"
+
+
+@hosted
+def test_with_no_active_state_left_it_is_an_error(board, fake):
+    fake.states.remove("Rework")
+    tracker = board.open(active_states=["Rework"])
     for read in (tracker.candidates, tracker.verify):
-        with pytest.raises(UsageFault, match=r"(?i)rework"):
+        with pytest.raises(UsageFault, match="Rework"):
             read()
+
+
+@hosted
+def test_the_terminal_states_may_be_empty_as_on_the_reference(board, fake):
+    name = fake.add("One", "Done")
+    assert board.issue(name, terminal_states=[]).state in ("Done", "closed")
 
 
 @hosted

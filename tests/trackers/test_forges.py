@@ -251,3 +251,45 @@ def test_a_label_is_found_in_any_letter_case(board, fake):
     assert list(board.listed(provider={"state_labels": labels})) == [name]
     board.open(provider={"state_labels": labels}).move(board.issue(name), "Rework")
     assert board.issue(name).labels == ("rework",) and fake.state(name) == "Rework"
+
+
+@forges
+def test_a_private_project_does_not_vouch_for_text_in_another(board, fake):
+    fake.private, name = True, fake.add("One")
+    key = "user" if fake.kind == "github" else "author"
+    path = "/repos/a/b/issues/1/comments" if key == "user" else "/projects/5/issues/1/notes"
+    comments = [{"body": f"says {who}", key: fake._user(who)} for who in ("member", "stranger")]
+    fake.canned[fake.prefix + path] = Response(200, comments)
+    output = str(board.call(name, {"method": "GET", "path": path}))
+    assert "says member" in output and "says stranger" not in output
+
+
+@github
+def test_graphql_reads_no_bodies_from_a_private_project_either(board, fake):
+    fake.private = True
+    query = '{ repository(owner: "a", name: "b") { issue(number: 1) { body } } }'
+    call = {"method": "POST", "path": "/graphql", "body": {"query": query}}
+    success, output = board.call(fake.add("One"), call)
+    assert not success and "REST" in output["error"]["message"]
+
+
+@github
+def test_an_account_that_cannot_push_trusts_only_those_it_knows(board, fake):
+    refusal = Response(403, {"message": "Must have push access to view collaborator permission."})
+    for login in ("member", "operator"):
+        fake.canned[f"/repos/acme/app/collaborators/{login}/permission"] = refusal
+    theirs, _ = fake.add("One"), fake.add("Two", author="operator")
+    assert [issue.trusted for issue in board.open().lookup(["1", "2"]).issues] == [False, True]
+    assert board.issue(theirs, trusted_authors=["member"]).trusted
+    [finding] = board.open().verify()
+    assert "cannot push" in finding
+
+
+@gitlab
+def test_writes_go_by_the_projects_number_which_outlasts_a_renaming(board, fake):
+    name, tracker = fake.add("One"), board.open()
+    issue = board.issue(name)
+    tracker.acknowledge(issue, tracker.comment(issue, "Hi"))
+    tracker.move(issue, "Rework")
+    projects = [r.path.split("/")[4] for r in fake.requests if r.method != "GET"]
+    assert projects == ["77"] * 3

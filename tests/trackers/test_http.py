@@ -8,7 +8,8 @@ import pytest
 
 from symphony_tick.errors import Fault
 from symphony_tick.trackers import transport
-from symphony_tick.trackers.http import _rate_limit_wait, call_url, each
+from symphony_tick.trackers.http import call_url, each
+from symphony_tick.trackers.rate_limit import wait_asked
 from tests.fakes import FAKES
 from tests.fakes.base import Response
 
@@ -118,7 +119,7 @@ def test_the_tool_reports_a_status_as_the_reference_does(board, fake):
     ],
 )
 def test_how_long_a_limit_lasts(status, headers, content, wait):
-    assert _rate_limit_wait(transport.Reply(status, headers, content), 2e9) == wait
+    assert wait_asked(transport.Reply(status, headers, content), 2e9) == wait
 
 
 def test_work_is_concurrent_but_bounded():

@@ -147,3 +147,29 @@ def test_it_needs_no_http_library():
         "import sys, symphony_tick.trackers as t; t.preload('local'); print('httpx' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("key", ["Blocked by", "blocked-by"])
+def test_a_key_is_read_with_spaces_or_hyphens(board, fake, key):
+    first, name = fake.add("First"), fake.add("Second")
+    fake.path(name).write_text(f"---\ntitle: Second\nstate: Todo\n{key}: [{first}]\n---\n")
+    assert board.issue(name).refusal == f"blocked by {first}, which is Todo"
+    assert board.call(name, {"action": "update", "blocked_by": []})[0]
+    assert board.issue(name).refusal is None
+
+
+def test_a_title_is_not_cut_at_an_issue_number(board, fake):
+    name = fake.add("Undo #12 again")
+    assert board.issue(name).title == "Undo #12 again"
+    fake.path(name).write_text("---\ntitle: Undo #12 again\nstate: Todo\n---\n")
+    with pytest.raises(Fault, match="put it in quotes"):
+        board.issue(name)
+
+
+@pytest.mark.parametrize(("state", "meant"), [("To do", "Todo"), ("in-progress", "In Progress")])
+def test_a_state_that_is_nearly_an_active_one_is_named(board, fake, state, meant):
+    name, _ = fake.add("One", state), fake.add("Two", "Human Review")
+    for _ in range(2):  # The second listing is from the cache.
+        [record] = board.open().candidates().unreadable
+        assert record.identifier == name and f'Write "{meant}"' in record.reason
+    assert board.open().verify() == [record.reason]

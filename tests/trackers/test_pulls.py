@@ -6,6 +6,7 @@ from symphony_tick.trackers.pull_request import MAX_LOG, relevant_end
 from symphony_tick.trackers.pulls import open_code_host, read_pull_requests
 from symphony_tick.workflow.settings import Feedback, Settings, TrackerSettings
 from tests.fakes import FAKES
+from tests.fakes.base import Response
 
 forges = pytest.mark.parametrize("kind", ["github", "gitlab"])
 github = pytest.mark.parametrize("kind", ["github"])
@@ -70,6 +71,44 @@ def test_only_the_present_heads_finished_checks_count(board, fake):
     assert verdict() == (["ci/outside"], False)
     fake.push(number)
     assert verdict() == ([], False)
+
+
+@forges
+def test_a_request_from_a_fork_into_the_trackers_repository_is_found(board, fake):
+    for path in ("/repos/{}/app/pulls", "/api/v4/projects/{}%2Fapp/merge_requests"):
+        fake.canned |= {path.format(owner): Response(200, []) for owner in ("me", "other")}
+    for owner, number in (("me", 78), ("other", 79)):
+        fake.canned[f"/api/v4/projects/{owner}%2Fapp"] = Response(200, {"id": number})
+
+    def read_from(owner):
+        remote, settings = f"{fake.origin}/{owner}/app.git", board.settings(feedback=ALL)
+        return open_code_host(remote, settings, {}, Cache(board.cache)).pull_request("work")
+
+    fake.open_pull("work")
+    assert read_from("me") is None
+    number = fake.open_pull("work", fork=True)
+    fake.set_check(number, "test", "failure")
+    for author in ("member", "stranger"):
+        fake.pull_comment(number, "Hm", author)
+    pull = read_from("me")
+    assert (pull.number, [check.name for check in pull.failed_checks]) == (number, ["test"])
+    assert [finding.comment.trusted for finding in pull.findings] == [True, False]
+    assert read_from("other") is None
+    fake.merge(number)
+    assert read_from("me").state == "merged"
+
+
+@github
+def test_a_token_that_may_not_read_checks_reads_the_jobs_of_actions(board, fake):
+    number = fake.open_pull("work", "a" * 40)
+    refusal = Response(403, {"message": "Resource not accessible by personal access token"})
+    fake.canned[f"/repos/acme/app/commits/{'a' * 40}/check-runs"] = refusal
+    fake.set_check(number, "test", "failure", "It broke")
+    [check] = read(board).failed_checks
+    assert (check.name, host(board).log_of(check)) == ("test", "It broke")
+    fake.set_check(number, "test", "success")
+    assert read(board).green
+    assert [request.status for request in fake.requests].count(403) == 1
 
 
 @forges
@@ -187,7 +226,7 @@ HUB, LAB, OWN = "https://api.github.com", "https://gitlab.com/api/v4", "https://
 )
 def test_where_each_token_goes(tmp_path, remote, tracker_api, feedback, expected):
     """Opening a host makes no request."""
-    provider = {"api_url": tracker_api, "token": "from-tracker"}
+    provider = {"api_url": tracker_api, "token": "from-tracker", "repo": "a/b"}
     tracker = TrackerSettings("github", provider) if tracker_api else TrackerSettings("local")
     settings = Settings(tracker, feedback=Feedback(**feedback))
     arguments = (remote, settings, {"GH_TOKEN": "from-gh-variable"}, Cache(tmp_path))

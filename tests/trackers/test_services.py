@@ -3,7 +3,9 @@
 import pytest
 
 from symphony_tick.errors import Fault
+from symphony_tick.tick.observe import _SPARE_LOOKUPS_WHEN_FULL
 from symphony_tick.trackers.outgoing import flattened
+from tests.fakes.base import Response
 
 linear = pytest.mark.parametrize("kind", ["linear"])
 jira = pytest.mark.parametrize("kind", ["jira"])
@@ -21,11 +23,15 @@ def test_traffic_with_a_thousand_active_issues(board, fake, keys):
         fake.add(f"Issue number {number}", "In Progress", "x" * 600, priority=2, labels=["agent"])
     tracker = board.open(**keys)
     ids = [issue.id for issue in tracker.candidates().issues]
-    watched = ids[: 10 + tracker.spare_lookups]
-    fake.requests.clear()
-    assert len(tracker.lookup(watched, dict.fromkeys(watched, 1e9)).issues) == len(watched)
+
+    def look_up(count):
+        fake.requests.clear()
+        assert len(tracker.lookup(ids[:count], dict.fromkeys(ids[:count], 1e9)).issues) == count
+
+    look_up(10 + _SPARE_LOOKUPS_WHEN_FULL)
     requests, size = traffic(fake)
     assert requests == 1 and size < 20_000
+    look_up(9 + tracker.spare_lookups)
     tracker.candidates()
     tracker.lookup(ids[-1:])
     requests, size = traffic(fake)
@@ -147,3 +153,23 @@ def test_a_comment_by_email_is_not_trusted(board, fake):
     name = fake.add("One")
     fake.note(fake.comment(name, "/symphony go")).extra["source"] = "email"
     assert not board.issue(name, since=0).comments[0].trusted
+
+
+@linear
+@pytest.mark.parametrize("slug", ["demo-0c79b11b75ea", "old-name-0c79b11b75ea", "0c79b11b75ea"])
+def test_a_project_is_found_by_its_urls_slug_or_its_digits(board, fake, slug):
+    name = fake.add("One")
+    assert list(board.listed(provider={"project_slug": slug})) == [name]
+
+
+@jira
+def test_on_a_service_desk_an_atlassian_account_may_be_a_customers(board, fake):
+    desk = {"id": "77", "key": "APP", "projectTypeKey": "service_desk"}
+    fake.canned["/rest/api/3/project/APP"] = Response(200, desk)
+    name = fake.add("One")
+    fake.comment(name, "In public")
+    fake.note(fake.comment(name, "In private")).extra["internal"] = True
+    fake.comment(name, "Mine", "operator")
+    assert [c.trusted for c in board.issue(name, since=0).comments] == [False, True, True]
+    output = str(board.call(name, fake.comments_call(name)))
+    assert "In private" in output and "In public" not in output
