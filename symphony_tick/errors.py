@@ -1,5 +1,7 @@
 """Failures that we expect, and so report as a message and not as a traceback."""
 
+from enum import StrEnum
+
 
 class Fault(Exception):
     """Something outside failed. The message names the cause and, where known, the fix."""
@@ -19,6 +21,23 @@ class UsageFault(Fault):
     """The workflow or the command line is wrong."""
 
     exit_status = 2
+
+
+class HoldKind(StrEnum):
+    USAGE_LIMIT = "usage_limit"
+    LOGIN = "login"
+    OUTAGE = "outage"
+    SANDBOX = "sandbox"
+    CODEX = "codex"
+
+
+class CommonFault(Fault):
+    """One that every issue would meet, so that none is to blame."""
+
+    def __init__(self, kind: HoldKind, message: str, resets_at: float | None = None) -> None:
+        super().__init__(kind.value, message)
+        self.kind = kind
+        self.resets_at = resets_at
 
 
 def as_fault(error: Fault | OSError) -> Fault:

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -178,6 +179,10 @@ class Project:
 
     def worker_pid(self, issue):
         return self.record(issue).run.worker.pid
+
+    def kill_worker(self, issue):
+        os.kill(worker := self.worker_pid(issue), signal.SIGKILL)
+        self.wait_for(lambda: not is_alive(worker))
 
     # Waiting.
 

@@ -65,7 +65,7 @@ class _Saver:
             self._state_file(path)
         manifest = archive.Manifest(time.time(), str(layout.shard), ticks.read(layout).first_at)
         if layout.ticks.exists():
-            manifest.shard = ticks.read(layout).shard
+            manifest.shard = ticks.read(layout).shard or str(layout.shard)
         scopes = (record.scope for record in found if os.path.isabs(record.scope))
         scope = self._setting.local_scope if self._setting.settings else next(scopes, None)
         if scope:

@@ -2,7 +2,6 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,10 +10,6 @@ from symphony_tick.cli.output import say
 from symphony_tick.errors import UsageFault
 from symphony_tick.registry.layout import Layout
 
-if TYPE_CHECKING:
-    from symphony_tick.issue import Issue
-    from symphony_tick.workflow.settings import Settings
-
 
 @click.command()
 @click.argument("identifier", metavar="ISSUE")
@@ -22,15 +17,13 @@ if TYPE_CHECKING:
 @with_layout
 def prompt(layout: Layout, identifier: str, attempt: int | None) -> None:
     """Print the prompt that an issue would get."""
-    from symphony_tick.registry import records
-    from symphony_tick.registry.record import new_record
     from symphony_tick.rules.eligibility import settings_for
     from symphony_tick.text import printable, redact
+    from symphony_tick.tick.steering import find_issue
     from symphony_tick.workflow.prompt import render_prompt
 
-    settings, scope, issue = find_issue(layout, identifier)
-    record = records.find(layout, issue.identifier) or new_record(scope, issue)
-    text = redact(render_prompt(settings_for(settings, record, issue)[0].prompt, issue, attempt))
+    settings, record, issue = find_issue(layout, identifier)
+    text = redact(render_prompt(settings_for(settings, record, issue).prompt, issue, attempt))
     for line in text.replace("\r\n", "\n").split("\n"):
         click.echo("\t".join(map(printable, line.split("\t"))))
 
@@ -71,16 +64,3 @@ def add(
         blocked_by=blocked_by,
     )
     say(issue.identifier)
-
-
-def find_issue(layout: Layout, identifier: str) -> tuple["Settings", str, "Issue"]:
-    """The workflow's settings, the tracker's scope, and the issue as the tracker has it now."""
-    from symphony_tick.registry.cache import Cache
-    from symphony_tick.trackers import open_tracker
-    from symphony_tick.workflow.load import load_workflow
-
-    settings = load_workflow(layout.workflow, layout.env_file).settings
-    tracker = open_tracker(settings.tracker, Cache(layout.cache, read_only=True))
-    if not (issue := tracker.find(identifier)):
-        raise UsageFault("issue_not_found", f"There is no issue {identifier} in {tracker.scope}.")
-    return settings, tracker.scope, issue

@@ -12,6 +12,7 @@ from symphony_tick.errors import UsageFault
 from symphony_tick.registry.layout import Layout
 
 if TYPE_CHECKING:
+    from symphony_tick.tick.actions import Action
     from symphony_tick.tick.result import Result
 
 _MOST_SKIPS_SHOWN = 30
@@ -55,7 +56,10 @@ def tick(
     if wait:
         result = _wait(layout, deadline, talks)
     else:
-        result = _reporting_faults(layout, dry_run, follow_up)
+        from symphony_tick.tick import run
+
+        mode = run.Mode(is_outside=not follow_up, is_heard=scheduled)
+        result = run.dry_run(layout) if dry_run else run.tick(layout, mode)
         if talks:
             _show(result, everything=verbose or dry_run)
         if not (scheduled and result.was_reported):
@@ -65,35 +69,23 @@ def tick(
     sys.exit(result.exit_status)
 
 
-def _reporting_faults(layout: Layout, dry_run: bool, follow_up: bool) -> "Result":
-    """Even a tick that cannot begin has a result, so that `--json` always prints one."""
-    from symphony_tick.errors import Fault, as_fault
-    from symphony_tick.tick import run
-    from symphony_tick.tick.result import Result
-
-    try:
-        return (
-            run.dry_run(layout) if dry_run else run.tick(layout, run.Mode(is_outside=not follow_up))
-        )
-    except (Fault, OSError) as error:
-        return Result(dry_run, faults=[as_fault(error)])
-
-
 def _wait(layout: Layout, deadline_s: float | None, talks: bool) -> "Result":
     from symphony_tick.tick.wait import wait
 
-    actions, running = [], [""]
+    actions: list[Action] = []
+    running: list[str] | None = None
 
     def show(result: "Result") -> None:
+        nonlocal running
         actions.extend(result.actions)
         names = sorted({record.issue.identifier for record in result.busy})
         if talks:
             _show_actions(result)
             if names and names != running:
                 say(f"{'waiting':<8} for {', '.join(names)}")
-        if not result.was_reported or running == [""]:
+        if running is None or not result.was_reported:
             _complain(result)
-        running[:] = names
+        running = names
 
     last = wait(layout, deadline_s, show)
     last.actions = actions

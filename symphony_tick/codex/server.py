@@ -14,9 +14,9 @@ from typing import Any
 from symphony_tick import __version__
 from symphony_tick.codex import policy
 from symphony_tick.codex.connection import Closed, Connection, Refused
-from symphony_tick.codex.failures import LOG_IN, Cause, CommonFault
+from symphony_tick.codex.failures import LOG_IN
 from symphony_tick.codex.wire import Batch, Message
-from symphony_tick.errors import Fault
+from symphony_tick.errors import CommonFault, Fault, HoldKind
 from symphony_tick.text import tail
 from symphony_tick.workflow.environment import Environment
 from symphony_tick.workflow.settings import CodexSettings
@@ -110,7 +110,7 @@ class Server:
         if result.get("exitCode"):
             cause = tail(str(result.get("stderr")), 200)
             raise CommonFault(
-                Cause.SANDBOX, f"Codex's sandbox cannot start ({cause}). {_FIX_SANDBOX}"
+                HoldKind.SANDBOX, f"Codex's sandbox cannot start ({cause}). {_FIX_SANDBOX}"
             )
 
     def request(
@@ -182,7 +182,7 @@ class Server:
         """With a key from the environment, which then lives in Codex's memory alone."""
         key = next(filter(None, map(self._exposure.variables.get, _KEY_VARIABLES)), None)
         if not key:
-            raise CommonFault(Cause.LOGIN, f"Codex is not logged in. {LOG_IN}")
+            raise CommonFault(HoldKind.LOGIN, f"Codex is not logged in. {LOG_IN}")
         self.close()
         self._launch(_with_options(self._command, _EPHEMERAL))
         if self._config().get("cli_auth_credentials_store") != "ephemeral":
@@ -190,7 +190,7 @@ class Server:
                 "codex.command drops extra options, so Codex would store the key."
                 " Run `codex login`."
             )
-            raise CommonFault(Cause.LOGIN, message)
+            raise CommonFault(HoldKind.LOGIN, message)
         self.request("account/login/start", {"type": "apiKey", "apiKey": key.strip()})
 
     def _why_gone(self) -> Fault:
@@ -202,7 +202,7 @@ class Server:
         said = tail(re.sub(r"\x1b\[[\d;]*m", "", read_tail(self._stderr)), 400)
         if status == _NOT_FOUND:
             fix = "Install Codex, or symphony-tick's `codex` extra, or correct codex.command."
-            return CommonFault(Cause.CODEX, f"Codex was not found ({said}). {fix}")
+            return CommonFault(HoldKind.CODEX, f"Codex was not found ({said}). {fix}")
         if status is None or status < 0 or status > 128:
             return Killed("port_exit", "Codex was killed")
         return Fault(

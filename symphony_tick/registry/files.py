@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -46,6 +47,10 @@ def write_atomically(
 def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
     """Writes plain data, and dataclasses as their fields."""
     write_atomically(path, json.dumps(value, default=vars).encode(), durable=durable)
+
+
+def set_aside(path: Path) -> Path:
+    return path.rename(path.with_name(f"{path.name}.damaged-{int(time.time())}"))
 
 
 def names_in(folder: Path) -> list[str]:

@@ -65,6 +65,10 @@ class Layout:
         """Beside the state and not in it, because the sandbox may write only here."""
         return self.state.with_name(self.state.name + "-workspaces")
 
+    def local_root(self, configured: str | None) -> Path:
+        """The workspace root on this machine, given `workspace.root`."""
+        return _real(Path(configured or self.default_root))
+
     @property
     def locks(self) -> Path:
         return self.home / STATE_HOME / "locks"
@@ -80,6 +84,11 @@ class Layout:
     def tick_again(self) -> Path:
         """Left by whoever wanted a tick while one was running."""
         return self.state / "tick.again"
+
+    @property
+    def tick_began(self) -> Path:
+        """The heartbeat of the tick that is running."""
+        return self.state / "tick.began"
 
     @property
     def notice_lock(self) -> Path:
@@ -135,6 +144,9 @@ class Layout:
     def carried(self) -> Path:
         """Work from a checkpoint, until a worker puts it into a workspace."""
         return self.state / "carried"
+
+    def heartbeat(self, key: str) -> Path:
+        return self.folder(key) / "heartbeat"
 
     def folder(self, key: str) -> Path:
         """One issue's log, past runs, heartbeat and final report."""

@@ -4,23 +4,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
 
-from symphony_tick.registry import stored
-from symphony_tick.registry.files import exclusively, write_json
+from symphony_tick.errors import HoldKind
+from symphony_tick.registry import events, stored
+from symphony_tick.registry.files import exclusively, set_aside, write_json
 from symphony_tick.registry.layout import Layout
 from symphony_tick.registry.record import Tokens
 
 HOURS_KEPT = 7 * 24
-
-
-class HoldKind(StrEnum):
-    USAGE_LIMIT = "usage_limit"
-    LOGIN = "login"
-    OUTAGE = "outage"
-    SANDBOX = "sandbox"
-    CODEX = "codex"
 
 
 @dataclass(frozen=True)
@@ -79,6 +71,10 @@ def read(layout: Layout) -> Ledger:
 @contextmanager
 def editing(layout: Layout) -> Iterator[Ledger]:
     with exclusively(layout.state / "ledger.lock"):
-        ledger = read(layout)
+        try:
+            ledger = stored.read(Ledger, layout.ledger) or Ledger()
+        except stored.Damaged as fault:
+            ledger, kept = Ledger(), set_aside(layout.ledger)
+            events.log(layout, None, "warning", f"{fault} It is set aside as {kept.name}.")
         yield ledger
         write_json(layout.ledger, ledger)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from symphony_tick.registry.files import make_private_folder
-from symphony_tick.registry.layout import Layout
 
 
 def take(path: Path, patience_s: float = 0.1) -> int | None:
@@ -58,21 +57,20 @@ def is_still_at(lock: int, path: Path) -> bool:
         return False
 
 
-def beat(layout: Layout, key: str) -> None:
+def beat(path: Path) -> None:
     """Sets a file's time to the monotonic clock, which stands still while the machine sleeps.
 
     That takes no disk space, and a held lock proves that the reader is in the same boot.
     """
-    path = layout.folder(key) / "heartbeat"
     if not path.exists():
         make_private_folder(path.parent)
         path.touch()
     os.utime(path, (time.time(), time.monotonic()))
 
 
-def silence(layout: Layout, key: str) -> float:
-    """Seconds since a live worker's last heartbeat."""
+def silence(path: Path) -> float:
+    """Seconds since the last heartbeat of a process that holds its lock."""
     try:
-        return time.monotonic() - (layout.folder(key) / "heartbeat").stat().st_mtime
+        return time.monotonic() - path.stat().st_mtime
     except FileNotFoundError:
         return 0

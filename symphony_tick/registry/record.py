@@ -184,6 +184,8 @@ class Record:
 
     failures: int = 0
     failing_since: float | None = None
+    held_at: float | None = None
+    """When its run last raised a hold, if no model has answered it since."""
     idle_turns: int = 0
     rests: int = 0
     tokens: Tokens = Tokens()

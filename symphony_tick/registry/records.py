@@ -1,16 +1,15 @@
 """Records on disk, and the list of each issue's past runs."""
 
 import json
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from symphony_tick.errors import UsageFault
-from symphony_tick.issue import normal
+from symphony_tick.issue import Issue, normal
 from symphony_tick.registry import ledger, lines, stored
 from symphony_tick.registry.files import names_in, write_json
 from symphony_tick.registry.layout import Layout, safe_name
-from symphony_tick.registry.record import Record, Run, Status
+from symphony_tick.registry.record import Record, Run, Status, record_key
 
 
 def key_of(path: Path) -> str:
@@ -27,6 +26,8 @@ def read_all(folder: Path) -> tuple[list[Record], dict[Path, stored.Damaged | st
     for path in paths_in(folder):
         try:
             if record := stored.read(Record, path):
+                if record.key != key_of(path):
+                    raise stored.Damaged(path)  # A stray copy would shadow the real one.
                 found.append(record)
         except (stored.Damaged, stored.TooNew) as fault:
             faults[path] = fault
@@ -56,6 +57,14 @@ def find(layout: Layout, identifier: str) -> Record | None:
     return None
 
 
+def find_by_id(layout: Layout, scope: str, issue: Issue) -> Record | None:
+    """Even if the issue has been renamed."""
+    for record in read_all(layout.records)[0]:
+        if (record.scope, record.issue.id) == (scope, issue.id):
+            return record
+    return load(layout, record_key(scope, issue.id, issue.identifier))
+
+
 def require(layout: Layout, identifier: str) -> Record:
     if record := find(layout, identifier):
         return record
@@ -72,10 +81,6 @@ def save(layout: Layout, record: Record) -> None:
         here, other = other, here
     write_json(here / f"{record.key}.json", record)
     (other / f"{record.key}.json").unlink(missing_ok=True)
-
-
-def set_aside(path: Path) -> Path:
-    return path.rename(path.with_name(f"{path.name}.damaged-{int(time.time())}"))
 
 
 def add_run(layout: Layout, key: str, run: Run) -> None:

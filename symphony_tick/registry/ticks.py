@@ -32,7 +32,8 @@ class Ticks:
     not_starting: str | None = None
     """Why the last tick could start nothing, whatever the backlog held."""
     slots: int = 0
-    shard: str = "0/1"
+    workflow: str | None = None
+    shard: str | None = None
     rotation: str = ""
     """The key after which the next lookup of issues at rest begins."""
     pull_rotation: str = ""

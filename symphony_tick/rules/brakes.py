@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from symphony_tick.registry.ledger import Hold, HoldKind, Ledger
+from symphony_tick.errors import HoldKind
+from symphony_tick.registry.ledger import Hold, Ledger
 from symphony_tick.registry.record import Ending, Record
 from symphony_tick.rules.lifecycle import Outcome
 from symphony_tick.text import span
@@ -103,6 +104,12 @@ def next_hold(
     # Only a usage limit's probe costs a turn, so the others may come more often.
     longest = 30 * 60 if kind is HoldKind.USAGE_LIMIT else 5 * 60
     return Hold(kind, reason, since, now + min(60 * 2 ** min(probes, 10), longest), probes=probes)
+
+
+def fails_alone(ledger: Ledger, record: Record, kind: HoldKind) -> bool:
+    """Whether a model has answered others since this issue last met what seemed common to all."""
+    has_answered = record.held_at is not None and ledger.last_reply_at > record.held_at
+    return has_answered and kind is not HoldKind.USAGE_LIMIT
 
 
 def others_fail_too(ledger: Ledger, record: Record, now: float) -> bool:

@@ -71,15 +71,21 @@ def reason_to_stop(
     return outcome
 
 
-def settings_for(settings: Settings, record: Record, issue: Issue | None) -> tuple[Settings, bool]:
-    """An issue's route, and whether its labels now point at another repository.
+def settings_for(settings: Settings, record: Record, issue: Issue | None) -> Settings:
+    """An issue's route. A workspace keeps the hooks that made it, and their labels."""
+    known = issue or record.issue
+    origin = record.made_for or known
+    routed, made = (
+        settings.routed(known.labels, known.state),
+        settings.routed(origin.labels, origin.state),
+    )
+    if made.hooks.after_create == routed.hooks.after_create:
+        return routed
+    return replace(settings.routed(origin.labels, known.state), hooks=made.hooks)
 
-    A workspace keeps the hooks that made it, and the labels that chose them.
-    """
-    known, origin = issue or record.issue, record.made_for
-    routed = settings.routed(known.labels, known.state)
-    made = settings.routed(origin.labels, origin.state).hooks if origin else routed.hooks
-    if origin is None or made.after_create == routed.hooks.after_create:
-        return routed, False
-    relabelled = settings.routed(known.labels, origin.state).hooks.after_create != made.after_create
-    return replace(settings.routed(origin.labels, known.state), hooks=made), relabelled
+
+def is_relabelled(settings: Settings, record: Record, issue: Issue) -> bool:
+    """Whether its labels now point at another repository than its workspace has."""
+    origin = record.made_for or issue
+    then, now = (settings.routed(each.labels, origin.state).hooks for each in (origin, issue))
+    return then.after_create != now.after_create

@@ -58,25 +58,32 @@ def needs_new_thread(record: Record, issue: Issue, settings: Settings) -> bool:
 
 def _was_moved(record: Record, issue: Issue, settings: Settings) -> bool:
     """By a person, to another active state, since the last run."""
-    # A worker that died during the agent's own move never saw the state that it led to.
-    died_moving = (
-        record.run and record.run.moved_at and settings.tracker.is_active(record.issue.state)
-    )
-    changed = normal(issue.state) != normal(record.issue.state)
-    return changed and settings.tracker.is_active(issue.state) and not died_moving
+    tracker, run = settings.tracker, record.run
+    if normal(issue.state) == normal(record.issue.state) or not tracker.is_active(issue.state):
+        return False
+    if run and run.ending is Ending.CRASHED and tracker.is_active(record.issue.state):
+        # The move may have come while the worker lived, too late for it to notice.
+        came_earlier = issue.updated_at and run.ended_at and issue.updated_at + 1 <= run.ended_at
+        return not (run.moved_at or came_earlier)
+    return True
+
+
+def having_seen(record: Record, issue: Issue, settings: Settings) -> Record:
+    """Takes in the issue as it is now, so that only later changes count as new."""
+    if _was_moved(record, issue, settings):
+        record = replace(record, instructions=[], team=None, threads={})
+    return replace(record, issue=Seen.of(issue))
 
 
 def begin_run(
     record: Record, issue: Issue, run: Run, messages: Sequence[Message], settings: Settings
 ) -> Record:
-    if _was_moved(record, issue, settings):
-        record = replace(record, instructions=[], team=None, threads={})
-    elif needs_new_thread(record, issue, settings):
+    record = having_seen(record, issue, settings)
+    if needs_new_thread(record, issue, settings):
         record = replace(record, threads={})
     is_feedback = any(message.kind is Kind.FEEDBACK for message in messages)
     return replace(
         record,
-        issue=Seen.of(issue),
         status=Status.RUNNING,
         reason=run.cause,
         until=None,
@@ -113,7 +120,7 @@ def conclude(
     record = replace(record, status=_STATUS_AFTER[outcome.ending])
     if outcome.ending is Ending.MAX_TURNS:
         return replace(record, until=now + CONTINUE_AFTER_S)
-    if outcome.ending in (Ending.HANDED_OFF, Ending.CLOSED, Ending.STOPPED):
+    if outcome.ending in (Ending.HANDED_OFF, Ending.CLOSED):
         return replace(record, errand_state=None, failures=0, failing_since=None)
     return record
 
@@ -141,13 +148,13 @@ def _after_idleness(record: Record, now: float) -> Record:
         reason = f"{record.reason}, and {len(RESTS_S)} rests did not help"
         return replace(record, status=Status.PARKED, reason=reason)
     until = now + RESTS_S[record.rests]
-    return replace(record, status=Status.RESTING, until=until, rests=record.rests + 1)
+    return replace(record, status=Status.RESTING, until=until, rests=record.rests + 1, idle_turns=0)
 
 
 def person_acted(record: Record, how: str) -> Record:
     """Ends any wait, and grants a fresh allowance of turns and tokens."""
     if record.status in (*WAITING, Status.RETRYING):
-        record = replace(record, status=Status.RETRYING, reason=how, until=None)
+        record = replace(record, status=Status.RETRYING, reason=how, until=None, unposted=None)
     return replace(
         record,
         failures=0,
@@ -167,17 +174,18 @@ def with_handled(record: Record, ids: Sequence[str]) -> Record:
     )
 
 
+def asks_to_stop(messages: Sequence[Message]) -> bool:
+    """Whether a person does."""
+    return any(each.kind is Kind.STOP and each.ending is Ending.STOPPED for each in messages)
+
+
 def after_controls(record: Record, messages: Sequence[Message]) -> Record:
     """Applies each `stop` and `retry`, in order, to a record that is not running."""
     controls = [message for message in messages if not message.is_for_agent]
     for message in controls:
         if message.kind is Kind.RETRY:
             record = person_acted(record, message.text)
-        elif (
-            message.kind is Kind.STOP
-            and message.ending is Ending.STOPPED
-            and record.status is not Status.FINISHED
-        ):
+        elif asks_to_stop([message]) and record.status is not Status.FINISHED:
             record = replace(record, status=Status.STOPPED, reason=message.text, until=None)
     return with_handled(record, [message.id for message in controls]) if controls else record
 

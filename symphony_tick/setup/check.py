@@ -91,7 +91,7 @@ def _tracker(layout: Layout, workflow: Workflow) -> Generator[Finding, None, Iss
         yield Finding(
             "ok",
             "tracker",
-            f"{tracker.scope} answers and has the states; active issues: {len(active)}",
+            f"{tracker.scope} answers; active issues: {len(active)}",
         )
         return next(iter(tracker.lookup([issue.id for issue in active[:1]]).issues), None)
     except Fault as fault:
@@ -122,6 +122,7 @@ def _ticks(layout: Layout, schedule: schedulers.Installed | None) -> Iterator[Fi
         yield Finding("warning", "last tick", f"{ago}. See whether {schedule.kind} is running.")
     else:
         yield Finding("ok", "last tick", ago)
-    if shared.paused_at or shared.hold:
-        why = shared.hold.reason if shared.hold else "Work is paused."
+    hold = shared.hold if shared.hold and now < shared.hold.until else None
+    if shared.paused_at or hold:
+        why = hold.reason if hold else "Work is paused."
         yield Finding("warning", "hold", f"{why} `symphony-tick resume` lifts that.")

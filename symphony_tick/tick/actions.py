@@ -52,6 +52,8 @@ class Skip:
 class Plan:
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
+    moved: list[Record] = field(default_factory=list)
+    """Running, and now in another active state."""
     unvetted: list[Issue] = field(default_factory=list)
     """Would start, but must first be fetched whole and checked. The plan is then made again."""
     next_in_line: list[Issue] = field(default_factory=list)

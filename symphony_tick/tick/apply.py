@@ -10,7 +10,7 @@ from functools import partial
 from symphony_tick.errors import Fault, as_fault
 from symphony_tick.registry import events, locks, records
 from symphony_tick.registry.inbox import Kind, Message
-from symphony_tick.registry.record import Run
+from symphony_tick.registry.record import Record, Run
 from symphony_tick.rules import eligibility, lifecycle
 from symphony_tick.text import digest
 from symphony_tick.tick.actions import Action, Do, Skip
@@ -35,8 +35,10 @@ class Applier:
         self.skipped: list[Skip] = []
         self.faults: list[Fault] = []
 
-    def apply(self, actions: list[Action]) -> None:
+    def apply(self, actions: list[Action], moved: list[Record]) -> None:
         """One issue's failure does not keep the others from their actions."""
+        for record in moved:
+            control.point_out_move(record)
         for action in actions:
             try:
                 self._do(action)
@@ -107,7 +109,7 @@ class Applier:
 
     def _job(self, action: Action, lock: int) -> Job:
         record, issue, workflow = action.record, action.issue, self._seen.workflow
-        settings = eligibility.settings_for(workflow.settings, record, issue)[0]
+        settings = eligibility.settings_for(workflow.settings, record, issue)
         previous = record.run
         if action.lost_run and previous:
             records.book_run(self._layout, action.tracked.record, record)
@@ -132,7 +134,7 @@ class Applier:
                 stall_timeout_s=stall_s,
             )
             record = lifecycle.begin_run(record, issue, run, action.tracked.messages, settings)
-        locks.beat(self._layout, record.key)
+        locks.beat(self._layout.heartbeat(record.key))
         control.commit(self._layout, record)
         return Job(
             self._layout,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from symphony_tick.errors import Fault
+from symphony_tick.errors import Fault, as_fault
 from symphony_tick.issue import Issue
 from symphony_tick.registry import inbox, ledger, locks, records, ticks
 from symphony_tick.registry.cache import Cache
@@ -49,18 +49,16 @@ class Observer:
         self.watches = ticks.read_watches(layout)
         self.faults: list[Fault] = []
         self.bad_records: dict[Path, Damaged | TooNew] = {}
-        self._stored_watches = ticks.read_watches(layout).by_key
+        self._stored_watches = ticks.read_watches(layout).by_key  # Quicker than a deep copy.
         self._looked_up: set[str] = set()
         self._with_mail = set(names_in(layout.inboxes))
 
     def read_registry(self) -> None:
         found, self.bad_records = records.read_all(self.layout.records)
         for record in found:
-            # After a change of project an id means another issue, so these are never looked up.
             is_foreign = record.scope != self.tracker.scope
-            self._track(
-                record, f"{record.scope} {record.issue.id}" if is_foreign else record.issue.id
-            )
+            name = f"{record.scope} {record.issue.id}" if is_foreign else record.issue.id
+            self._track(record, name).is_foreign = is_foreign
 
     def read_tracker(self, *, list_anyway: bool) -> Plan:
         """A failure ends the reading, and the plan makes do with what is known by then."""
@@ -72,9 +70,9 @@ class Observer:
                 self._take_in(self.tracker.candidates())
             self._match_folders()
             return self._plan_and_vet()
-        except Fault as fault:
-            self.faults.append(fault)
-            self.world.bar = self.world.bar or f"the tracker could not be read: {fault}"
+        except (Fault, OSError) as error:
+            self.faults.append(as_fault(error))
+            self.world.bar = self.world.bar or f"nothing starts: {self.faults[-1]}"
             return make_plan(self.settings, self.world, self.now)
 
     def rewind_watch(self, key: str) -> None:
@@ -90,12 +88,15 @@ class Observer:
             write_json(self.layout.watches, self.watches)
 
     def _track(self, record: Record, issue_id: str, *, is_stored: bool = True) -> Tracked:
-        tracked = self.world.tracked[issue_id] = Tracked(record, is_stored)
+        tracked = self.world.tracked[issue_id] = Tracked(record, is_stored=is_stored)
         if record.key in self._with_mail:
             tracked.inbox = inbox.pending(self.layout, record)
         tracked.is_locked = liveness.is_locked(self.layout, record)
         if liveness.is_running(self.layout, record):
-            tracked.is_running, tracked.silence_s = True, locks.silence(self.layout, record.key)
+            tracked.is_running, tracked.silence_s = (
+                True,
+                locks.silence(self.layout.heartbeat(record.key)),
+            )
         return tracked
 
     def _track_new(self, issue: Issue) -> Tracked:
@@ -114,7 +115,7 @@ class Observer:
         urgent, resting = [], {}
         for issue_id, tracked in self.world.tracked.items():
             record = tracked.record
-            if record.scope != self.tracker.scope:
+            if tracked.is_foreign:
                 continue
             is_timed = (
                 record.status is not Status.HANDED_OFF and record.status not in UNTIL_A_PERSON_ACTS
@@ -193,7 +194,7 @@ class Observer:
             if (checkout := each.record.checkout)
             and checkout.remote_url
             and checkout.branch
-            and each.record.scope == self.tracker.scope
+            and not each.is_foreign
             and each.record.run
             and each.record.run.ended_at
             and not self.settings.tracker.is_active(each.record.issue.state)
@@ -216,7 +217,7 @@ class Observer:
         """Finds the issue of a folder with no record, once, so that it is cleaned up in time."""
         if self.settings.worker.ssh_hosts:
             return
-        root = Path(self.settings.workspace.root or self.layout.default_root)
+        root = self.layout.local_root(self.settings.workspace.root)
         known = {
             os.path.basename(each.record.workspace or "") for each in self.world.tracked.values()
         }
@@ -237,7 +238,7 @@ class Observer:
             ):
                 self.world.issues[issue.id] = issue
                 tracked = self._track_new(issue)
-                tracked.found_folder = os.path.realpath(root / name)
+                tracked.found_folder = str(root / name)
                 tracked.record = replace(
                     tracked.record, workspace=tracked.found_folder, status=Status.HANDED_OFF
                 )

@@ -74,10 +74,16 @@ class _Planner:
                 ready.append(verdict)
             elif verdict:
                 self._add(verdict)
-        for candidate in sorted(ready, key=lambda each: eligibility.dispatch_order(each.issue)):
+        for candidate in sorted(ready, key=self._order):
             self._dispatch(candidate)
         self.plan.not_starting = self.slots.why_none()
         return self.plan
+
+    def _order(self, ready: _Ready) -> tuple[float, tuple[int, float, str]]:
+        """Another issue probes a hold than the one that raised it, whose own fault it may be."""
+        hold, tracked = self.world.ledger.hold, self.world.tracked.get(ready.issue.id)
+        held_at = tracked.record.held_at if tracked and hold and hold.probing else None
+        return held_at or 0, eligibility.dispatch_order(ready.issue)
 
     def _add(self, verdict: Action | Skip) -> None:
         if isinstance(verdict, Action):
@@ -101,6 +107,16 @@ class _Planner:
             return Skip(record.issue.identifier, self.world.obstacles.get(issue_id, reason))
         if record.status is Status.RUNNING:
             return self._lost(issue_id, tracked)
+        if tracked.is_foreign:
+            reason = (
+                f"it belongs to {record.scope}, which the workflow no longer names;"
+                " its workspace is kept"
+            )
+            return Skip(record.issue.identifier, reason)
+        if lifecycle.asks_to_stop(tracked.messages) and (issue := self.world.whole(issue_id)):
+            record = lifecycle.having_seen(
+                record, issue, self.settings
+            )  # No earlier change lifts it.
         record = lifecycle.after_controls(record, tracked.messages)
         verdict = self._at_rest(issue_id, tracked, record)
         if isinstance(verdict, Action):
@@ -136,6 +152,12 @@ class _Planner:
             outcome := eligibility.reason_to_stop(issue, record, self.settings.tracker, self.now)
         ):
             return Action(Do.STOP, outcome.detail, tracked, record, issue, outcome)
+        if (
+            issue
+            and self.settings.tracker.is_active(issue.state)
+            and issue.state != record.issue.state
+        ):
+            self.plan.moved.append(record)
         return Skip(record.issue.identifier, "already running")
 
     def _lost(self, issue_id: str, tracked: Tracked) -> Action | Skip | _Ready:
@@ -265,7 +287,7 @@ class _Planner:
         record = replace(ready.record, host=host)
         do = Do.START if lifecycle.needs_new_thread(record, issue, self.settings) else Do.RESUME
         reason = _why_run(issue, record, tracked.messages) + (f", on {host}" if host else "")
-        if eligibility.settings_for(self.settings, record, issue)[1]:
+        if eligibility.is_relabelled(self.settings, record, issue):
             reason += (
                 "; its labels now point at another repository, but it keeps the one that it has"
             )

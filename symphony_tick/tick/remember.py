@@ -16,7 +16,13 @@ _MOST_REASONS = 20_000
 
 
 def remember(
-    layout: Layout, memory: Ticks, result: Result, workflow: Workflow | None, now: float
+    layout: Layout,
+    memory: Ticks,
+    result: Result,
+    workflow: Workflow | None,
+    now: float,
+    *,
+    is_heard: bool,
 ) -> None:
     change = _change_in_health(memory, result)
     # Messages hold times and counts, so sameness goes by codes and by who is warned about.
@@ -27,8 +33,9 @@ def remember(
     result.was_reported = (
         complaint == memory.reported and 0 <= now - (memory.reported_at or 0) < REPORT_AGAIN_AFTER_S
     )
-    if not result.was_reported:
+    if not result.was_reported and (is_heard or not subjects):
         memory.reported, memory.reported_at = complaint, now
+    memory.workflow = str(layout.workflow)
     memory.last_at, memory.action_count = now, len(result.actions)
     memory.not_starting = result.not_starting and clip(result.not_starting, 1000)
     memory.errors = [Error(fault.code, clip(fault.message, 1000)) for fault in result.faults[:20]]

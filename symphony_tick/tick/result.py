@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from symphony_tick.errors import Fault
-from symphony_tick.registry.ledger import HoldKind
+from symphony_tick.errors import Fault, HoldKind
 from symphony_tick.registry.record import Record, Status
 from symphony_tick.rules import brakes
 from symphony_tick.text import redact
@@ -20,6 +19,7 @@ class Result:
     """Another tick was running, and will tick once more."""
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
+    moved: list[Record] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Need a person, but concern one issue or host, so the tick has not failed."""
@@ -37,7 +37,7 @@ class Result:
         return max((fault.exit_status for fault in self.faults), default=0)
 
     def take_plan(self, plan: Plan, world: World) -> None:
-        self.actions, self.skipped = plan.actions, plan.skipped
+        self.actions, self.skipped, self.moved = plan.actions, plan.skipped, plan.moved
         self.not_starting, self.next_due = plan.not_starting, plan.next_due
         self.busy = [
             each.record

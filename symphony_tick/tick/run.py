@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from symphony_tick.codex import policy
 from symphony_tick.errors import Fault, UsageFault, as_fault
-from symphony_tick.registry import ledger, records, stored, ticks
+from symphony_tick.registry import ledger, locks, stored, ticks
 from symphony_tick.registry.cache import Cache
-from symphony_tick.registry.files import make_private_folder, write_atomically
+from symphony_tick.registry.files import make_private_folder, set_aside, write_atomically
 from symphony_tick.registry.layout import Layout
 from symphony_tick.registry.ticks import Ticks
+from symphony_tick.text import span
 from symphony_tick.tick import tidy
 from symphony_tick.tick.actions import Do
 from symphony_tick.tick.observe import Observer
@@ -26,11 +27,16 @@ from symphony_tick.workflow.load import (
     read_workflow,
 )
 
+_MOST_PASSES = 50
+_STUCK_AFTER_S = 600
+
 
 @dataclass(frozen=True)
 class Mode:
     is_outside: bool = True
     """Run by a scheduler or a person, and not by a worker or by `--wait`."""
+    is_heard: bool = False
+    """A fault that it prints reaches the person, so that later ticks need not repeat it."""
     hands_over: bool = True
     bar: str | None = None
     interruptible: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -40,48 +46,76 @@ class Mode:
 def dry_run(layout: Layout) -> Result:
     """The same observing and planning, with no lock and no write."""
     result = Result(dry_run=True)
-    _observe_and_plan(layout, ticks.read(layout), Mode(), result)
+    try:
+        _observe_and_plan(layout, ticks.read(layout), Mode(), result)
+    except (Fault, OSError) as error:
+        result.faults.append(as_fault(error))
     return result
 
 
 def tick(layout: Layout, mode: Mode) -> Result:
+    """Even a tick that cannot begin has a result."""
+    try:
+        if not layout.state.exists():
+            read_workflow(layout.workflow)  # A mistyped path must leave no state folder behind.
+        make_private_folder(layout.state)
+        return _tick_while_wanted(layout, mode)
+    except (Fault, OSError) as error:
+        return Result(faults=[as_fault(error)])
+
+
+def _tick_while_wanted(layout: Layout, mode: Mode) -> Result:
     from filelock import FileLock, Timeout
 
-    if not layout.state.exists():
-        read_workflow(layout.workflow)  # A mistyped path must leave no state folder behind.
-    make_private_folder(layout.state)
     lock = FileLock(layout.tick_lock, timeout=0, fallback_to_soft=False)
     result, is_marked = Result(overlapped=True), False
-    while True:
+    for _ in range(_MOST_PASSES):
         try:
             with lock:
                 layout.tick_again.unlink(missing_ok=True)
                 result = result.followed_by(_locked_tick(layout, mode, is_first=result.overlapped))
         except Timeout:
             if is_marked or not result.overlapped:
-                return result
+                return _unless_stuck(layout) if result.overlapped else result
             # The holder may have looked for the mark just before this, hence the second try.
             layout.tick_again.touch()
             is_marked = True
             continue
         if not layout.tick_again.exists():
-            return result
+            break
+    return result
+
+
+def _unless_stuck(layout: Layout) -> Result:
+    """An overlap is routine, but a tick that was suspended would block all others in silence."""
+    overdue_s = locks.silence(layout.tick_began) - _STUCK_AFTER_S
+    if overdue_s < 0:
+        return Result(overlapped=True)
+    message = (
+        f"A tick has held {layout.tick_lock} for {span(overdue_s + _STUCK_AFTER_S)},"
+        " so no other can run."
+        " Find it with `fuser` on that file, and end it."
+    )
+    return Result(faults=[Fault("tick_stuck", message)], was_reported=overdue_s % 3600 > 120)
 
 
 def _locked_tick(layout: Layout, mode: Mode, *, is_first: bool) -> Result:
     result, memory, now = Result(), ticks.read(layout), time.time()
+    with suppress(OSError):
+        locks.beat(layout.tick_began)
     memory.first_at = memory.first_at or now
     if mode.is_outside and is_first:
         memory.outside = [*memory.outside, now][-2:]
     seen = _observe_and_plan(layout, memory, mode, result)
     if seen:
-        if result.actions:
+        if result.actions or result.moved:
             _apply(seen, mode, result)
         try:
             _keep_house(seen, result)
         except OSError as error:
             result.faults.append(as_fault(error))
-    remember(layout, memory, result, seen.workflow if seen else None, now)
+    remember(layout, memory, result, seen.workflow if seen else None, now, is_heard=mode.is_heard)
+    layout.tick_began.unlink(missing_ok=True)
     return result
 
 
@@ -94,7 +128,7 @@ def _observe_and_plan(layout: Layout, memory: Ticks, mode: Mode, result: Result)
     if fault := _shard_in_env_file(layout, workflow):
         result.faults.append(fault)
         return None
-    if memory.shard != str(layout.shard) and seen.world.tracked:
+    if memory.shard not in (None, str(layout.shard)) and seen.world.tracked:
         result.faults.append(_wrong_shard(layout, memory))
         return None
     memory.shard, memory.slots = str(layout.shard), settings.agent.max_concurrent_agents
@@ -164,7 +198,7 @@ def _set_aside_damaged(seen: Observer, result: Result) -> None:
     for path in damaged:
         seen.bad_records.pop(path, None)
         message = (
-            f"{path} was damaged, and is set aside as {records.set_aside(path).name}."
+            f"{path} was damaged, and is set aside as {set_aside(path).name}."
             " No workspace was touched."
         )
         result.faults.append(Fault("damaged_file", message))
@@ -174,7 +208,7 @@ def _apply(seen: Observer, mode: Mode, result: Result) -> None:
     from symphony_tick.tick.apply import Applier
 
     applier = Applier(seen, hands_over=mode.hands_over)
-    applier.apply(result.actions)
+    applier.apply(result.actions, result.moved)
     result.actions, result.skipped = applier.done, [*result.skipped, *applier.skipped]
     result.busy += [
         each.record for each in applier.done if each.outcome or each.do in (Do.START, Do.RESUME)

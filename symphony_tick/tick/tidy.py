@@ -1,5 +1,6 @@
 """Keeping the disk bounded, and noticing when it is nearly full."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,9 @@ _ENOUGH_SHARE = 0.05
 
 
 def low_disk(layout: Layout, settings: Settings) -> Fault | None:
-    root = (
-        layout.default_root
-        if settings.worker.ssh_hosts
-        else settings.workspace.root or layout.default_root
-    )
-    for place in (layout.state, Path(root)):
-        existing = next(path for path in (place, *place.parents) if path.exists())
+    root = layout.local_root(None if settings.worker.ssh_hosts else settings.workspace.root)
+    for place in (layout.state, root):
+        existing = next(path for path in (place, *place.parents) if os.path.exists(path))
         disk = shutil.disk_usage(existing)
         if disk.free < min(_ENOUGH_BYTES, disk.total * _ENOUGH_SHARE):
             message = (

@@ -1,9 +1,11 @@
 """The checks on disk that an issue must pass before it starts, and the making of its prompt."""
 
 import os
+from dataclasses import replace
 
-from symphony_tick.errors import Fault
+from symphony_tick.errors import Fault, as_fault
 from symphony_tick.issue import Issue
+from symphony_tick.registry import records, ticks
 from symphony_tick.registry.layout import Layout
 from symphony_tick.registry.record import Record
 from symphony_tick.rules import eligibility, lifecycle
@@ -24,11 +26,11 @@ def vet(layout: Layout, settings: Settings, world: World, issue: Issue, tracked:
         is_remote = record.host if record.workspace else settings.worker.ssh_hosts
         if not is_remote:
             _require_local_folder(layout, settings, record)
-        template = eligibility.settings_for(settings, record, issue)[0].prompt
+        template = eligibility.settings_for(settings, record, issue).prompt
         world.prompts[issue.id] = render_prompt(template, issue, lifecycle.attempt_of(record))
-    except Fault as fault:
-        world.obstacles[issue.id] = fault.message
-        tracked.is_locked |= isinstance(fault, marks.InUse)
+    except (Fault, OSError) as error:
+        world.obstacles[issue.id] = as_fault(error).message
+        tracked.is_locked |= isinstance(error, marks.InUse)
 
 
 def may_adopt(layout: Layout, record: Record, folder: str) -> bool:
@@ -40,18 +42,42 @@ def may_adopt(layout: Layout, record: Record, folder: str) -> bool:
 
 
 def _require_local_folder(layout: Layout, settings: Settings, record: Record) -> None:
-    root = settings.workspace.root or os.path.realpath(layout.default_root)
-    path = marks.path_for(_HERE, root, record)
+    path = marks.path_for(_HERE, str(layout.local_root(settings.workspace.root)), record)
     marks.require_unlocked(path)
     marks.require_ours(_HERE, path, layout, record)
-    if settings.workspace.root is None and not os.path.exists(path):
-        daemon_s = os.path.join(
-            os.environ.get("TMPDIR") or "/tmp", "symphony_workspaces", os.path.basename(path)
+    if not os.path.exists(path):
+        _require_no_work_of_a_moved_checkout(layout, record, path)
+        if settings.workspace.root is None:
+            _require_no_work_of_the_daemon(path)
+
+
+def _require_no_work_of_a_moved_checkout(layout: Layout, record: Record, path: str) -> None:
+    """The state folder goes by the workflow's path, so a move leaves it behind."""
+    name = record.key.rpartition("-")[0]
+    for file in layout.locks.parent.glob(f"*/{layout.records.name}/{name}-*.json"):
+        former = replace(layout, state=file.parents[1])
+        was_at = ticks.read(former).workflow
+        if was_at is None or os.path.exists(was_at) or former == layout:
+            continue
+        earlier = records.load(former, records.key_of(file))
+        # A local tracker's scope is a path, which has moved too.
+        is_same = earlier and (
+            earlier.scope == record.scope or earlier.issue.title == record.issue.title
         )
-        if os.path.isdir(daemon_s):
+        if earlier and is_same and earlier.workspace and os.path.isdir(earlier.workspace):
             message = (
-                f"the Symphony daemon left work in {daemon_s}. Stop the daemon,"
-                " then move that folder"
-                f" to {path}, or set workspace.root to {os.path.dirname(daemon_s)}."
+                f"it has work from when the workflow was at {was_at}. Run `symphony-tick stop --all"
+                f" --state-dir {former.state}`, then move {earlier.workspace} to {path},"
+                " or delete it."
             )
             raise Fault("workspace_elsewhere", message)
+
+
+def _require_no_work_of_the_daemon(path: str) -> None:
+    root = os.path.join(os.environ.get("TMPDIR") or "/tmp", "symphony_workspaces")
+    if os.path.isdir(folder := os.path.join(root, os.path.basename(path))):
+        message = (
+            f"the Symphony daemon left work in {folder}. Stop the daemon, then move that folder"
+            f" to {path}, or set workspace.root to {root}."
+        )
+        raise Fault("workspace_elsewhere", message)

@@ -43,20 +43,13 @@ def wait(layout: Layout, deadline_s: float | None, show: Callable[[Result], None
                     control.send(layout, record, [Message(Kind.NOTICE, notice)])
             result = _tick_until(layout, signals, ends_at, show, bar="the deadline is near")
         if result is None:
-            why, patience_s = "the deadline came", _PATIENCE_AT_DEADLINE_S
-            control.stop(
-                layout,
-                _running(layout),
-                why,
-                patience_s,
-                Ending.DEADLINE,
-                lambda: signals.stop_wanted,
+            _stop_all(
+                layout, "the deadline came", _PATIENCE_AT_DEADLINE_S, lambda: signals.stop_wanted
             )
         _await_notices(layout, signals)
         return result or Result()
     except Interrupted:
-        why = "the job was told to end"
-        control.stop(layout, _running(layout), why, _PATIENCE_AFTER_SIGNAL_S, Ending.DEADLINE)
+        _stop_all(layout, "the job was told to end", _PATIENCE_AFTER_SIGNAL_S, lambda: False)
         return Result()
 
 
@@ -64,9 +57,17 @@ def _tick_until(
     layout: Layout, signals: Signals, until: float, show: Callable[[Result], None], bar: str | None
 ) -> Result | None:
     """None if the time came first."""
-    mode = Mode(is_outside=False, hands_over=False, bar=bar, interruptible=signals.interruptible)
+    mode = Mode(
+        is_outside=False,
+        is_heard=True,
+        hands_over=False,
+        bar=bar,
+        interruptible=signals.interruptible,
+    )
     while True:
         result = tick(layout, mode)
+        if result.faults and not result.busy:  # It may have failed before it saw who is running.
+            result.busy = [each for each in _running(layout) if control.is_busy(layout, each)]
         show(result)
         due_in = result.next_due - time.time() if result.next_due and not bar else math.inf
         is_due_soon = due_in <= min(DUE_SOON_S, until - time.monotonic())
@@ -89,6 +90,19 @@ def _running(layout: Layout) -> list[Record]:
     return [
         record for record in records.read_all(layout.records)[0] if record.status is Status.RUNNING
     ]
+
+
+def _stop_all(layout: Layout, why: str, patience_s: float, is_hurried: Callable[[], bool]) -> None:
+    message, give_up_at = (
+        Message(Kind.STOP, why, ending=Ending.DEADLINE),
+        time.monotonic() + patience_s,
+    )
+    control.stop(
+        layout,
+        _running(layout),
+        message,
+        give_up=lambda: is_hurried() or time.monotonic() > give_up_at,
+    )
 
 
 def _await_notices(layout: Layout, signals: Signals) -> None:

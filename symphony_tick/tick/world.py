@@ -25,6 +25,8 @@ class Tracked:
     record: Record
     is_stored: bool = True
     """False for the blank record of an issue that is new to us."""
+    is_foreign: bool = False
+    """Of a project that the workflow no longer names, in which its id means another issue."""
     inbox: list[Message] = field(default_factory=list)
     arrivals: list[Arrival] = field(default_factory=list)
     is_running: bool = False

@@ -8,9 +8,10 @@ from typing import Any
 
 from symphony_tick.codex import policy
 from symphony_tick.codex.connection import Refused
-from symphony_tick.codex.failures import CommonFault, turn_failure
+from symphony_tick.codex.failures import turn_failure
 from symphony_tick.codex.server import Server
-from symphony_tick.errors import Fault
+from symphony_tick.errors import CommonFault, Fault
+from symphony_tick.registry import ledger
 from symphony_tick.registry.record import SOLO, Ending, Thread
 from symphony_tick.rules.eligibility import HAND_OVER_GRACE_S
 from symphony_tick.rules.lifecycle import RunEnded
@@ -96,7 +97,7 @@ class Agent:
         context, thread = self._context, self.thread(seat)
         turn = self._listener.turn = Turn(seat.role, thread.id, is_structured=bool(output_schema))
         messages = mail.take(context, LONGEST_INPUT - len(text)) if seat.takes_mail else []
-        issue_as_told = context.record.issue
+        issue_as_told, context.knows_issue = context.record.issue, False
 
         def note_told() -> None:
             # Until now Codex may have refused to steer or interrupt the turn, so try again.
@@ -128,7 +129,9 @@ class Agent:
         note_told()
         if seat.takes_mail:
             mail.resolve_in_flight(context, thread, seat.role, assume_arrived=True)
-        context.refreshed_at = None
+        if not context.run.tokens.total:  # A server that reports no usage has answered too.
+            with ledger.editing(context.layout) as shared:
+                holds.model_answered(context, shared, time.time())
         context.log("turn_completed", f"turn {context.run.turns}", role=seat.role)
         return turn
 
@@ -172,18 +175,14 @@ class Agent:
 
     def _end_overstay(self) -> None:
         context = self._context
-        if (
-            context.refresh_issue()
-            and context.issue
-            and context.settings.tracker.is_active(context.issue.state)
-        ):
+        if context.refresh_active_issue():
             context.run.moved_at = None
         else:
             raise RunEnded(Ending.HELD, "the agent moved its issue on, and did not end its turn")
 
     def _steer(self, seat: Seat, turn: Turn) -> None:
         context = self._context
-        if not seat.takes_mail and any(message.is_for_agent for message in context.messages()):
+        if not seat.takes_mail and context.has_mail():
             with suppress(Refused):  # The turn has just ended.
                 self.server.request(
                     "turn/interrupt", {"threadId": turn.thread_id, "turnId": turn.id}
@@ -204,9 +203,8 @@ class Agent:
             try:
                 self.server.request("turn/steer", params)
             except Refused:
-                mail.put_back(
-                    context, messages
-                )  # The turn has just ended; the next one takes them.
+                # The turn has just ended; the next one takes them.
+                mail.put_back(context, messages)
 
     def _require_completed(self, turn: Turn) -> None:
         result = turn.result or {}

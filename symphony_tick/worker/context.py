@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -34,7 +33,8 @@ class Context:
         self.tag = f"{issue_tag(job.layout, job.record)}-{os.urandom(4).hex()}"
         self.notices: list[dict[str, Any]] = []
         """Sent at the very end, when no sweep of our processes can catch their delivery."""
-        self.refreshed_at: float | None = None
+        self.knows_issue = True
+        """False from the start of a hook or a turn, which may change it, until it is read again."""
         self._lock = job.lock
         self._lock_path = job.layout.lock(job.record.scope, job.record.issue.id)
         self._released = threading.Event()
@@ -59,6 +59,9 @@ class Context:
     def messages(self) -> list[inbox.Message]:
         return inbox.pending(self.layout, self.record)
 
+    def has_mail(self) -> bool:
+        return any(message.is_for_agent for message in self.messages())
+
     def attend(self) -> None:
         """Repairs what a person deleted, and obeys a stop whose signal was lost."""
         self.keep_lock()
@@ -66,6 +69,23 @@ class Context:
             self.save()
         if any(message.kind is inbox.Kind.STOP for message in self.messages()):
             raise Interrupted
+        if self.signals.issue_moved:
+            self.signals.issue_moved = False
+            if self.refresh_active_issue():
+                self.save()
+
+    def refresh_active_issue(self) -> bool:
+        """Takes in the issue only if it is still active: any other move is for a tick to stop."""
+        issue, seen = self.issue, self.record.issue
+        is_active = (
+            self.refresh_issue()
+            and self.issue
+            and self.settings.tracker.is_active(self.issue.state)
+        )
+        if not is_active:
+            self.issue, self.record.issue = issue, seen
+        self.knows_issue = False
+        return bool(is_active)
 
     def refresh_issue(self) -> bool:
         """False if the tracker could not say, in which case the issue stays as we last saw it."""
@@ -78,7 +98,7 @@ class Context:
             self.log("warning", f"could not read the issue: {found.unreadable[0].reason}")
             return False
         self.issue = found.issues[0] if found.issues else None
-        self.refreshed_at = time.monotonic()
+        self.knows_issue = True
         if self.issue:
             self.record.issue = Seen.of(self.issue)
         return True
@@ -107,5 +127,5 @@ class Context:
         gap = min(stall_s / 4, _SLOWEST_HEARTBEAT_S) if stall_s > 0 else _SLOWEST_HEARTBEAT_S
         while not self._released.wait(max(gap, 0.05)):
             with suppress(OSError):
-                locks.beat(self.layout, self.record.key)
+                locks.beat(self.layout.heartbeat(self.record.key))
             self.signals.wake()

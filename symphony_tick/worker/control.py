@@ -15,7 +15,7 @@ from symphony_tick.registry.record import Ending, Record, Status
 from symphony_tick.rules.lifecycle import after_controls
 from symphony_tick.text import digest
 from symphony_tick.trackers.protocol import Tracker
-from symphony_tick.worker.signals import STOP, WAKE
+from symphony_tick.worker.signals import MOVED, STOP, WAKE
 from symphony_tick.workspace import liveness, processes
 
 
@@ -33,26 +33,17 @@ def send(layout: Layout, record: Record, messages: Sequence[Message]) -> None:
 
 
 def stop(
-    layout: Layout,
-    chosen: Sequence[Record],
-    why: str,
-    patience_s: float,
-    ending: Ending = Ending.STOPPED,
-    impatient: Callable[[], bool] = bool,
+    layout: Layout, chosen: Sequence[Record], message: Message, *, give_up: Callable[[], bool]
 ) -> None:
     """Returns when these have no worker. One that must be killed leaves `after_run` to a tick."""
+    running = [record for record in chosen if liveness.is_running(layout, record)]
     for record in chosen:
         try:
-            send(layout, record, [Message(Kind.STOP, why, ending=ending)])
+            send(layout, record, [message])
         except OSError:
-            if ending is Ending.STOPPED:
+            if message.ending is Ending.STOPPED:
                 raise
-    give_up_at = time.monotonic() + patience_s
-    while (
-        time.monotonic() < give_up_at
-        and not impatient()
-        and any(is_busy(layout, each) for each in chosen)
-    ):
+    while any(is_busy(layout, each) for each in running) and not give_up():
         time.sleep(0.05)
     latest = filter(None, (records.load(layout, record.key) for record in chosen))
     late = [record for record in latest if record.status is Status.RUNNING]
@@ -66,6 +57,11 @@ def stop(
         processes.end_trees(tags, own_children=False)
 
 
+def point_out_move(record: Record) -> None:
+    """So that the record knows of the move, and a later crash does not make it a person's."""
+    processes.send(record.run.worker if record.run else None, MOVED)
+
+
 def is_busy(layout: Layout, record: Record) -> bool:
     return liveness.is_locked(layout, record) or liveness.is_running(layout, record)
 
@@ -75,12 +71,12 @@ def issue_tag(layout: Layout, record: Record) -> str:
     return digest(str(layout.home), record.scope, record.issue.id)
 
 
-def apply_controls(layout: Layout, record: Record) -> None:
+def apply_controls(layout: Layout, record: Record, first: Callable[[Record], Record]) -> None:
     """Does at once, for an issue at rest, what the next tick would do with its inbox."""
     with holding(layout, record) as is_held:
         latest = records.load(layout, record.key) or record
         if is_held and latest.status is not Status.RUNNING:
-            commit(layout, after_controls(latest, inbox.pending(layout, latest)))
+            commit(layout, after_controls(first(latest), inbox.pending(layout, latest)))
 
 
 @contextmanager

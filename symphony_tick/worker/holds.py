@@ -2,10 +2,9 @@
 
 import time
 
-from symphony_tick.codex.failures import CommonFault
-from symphony_tick.errors import Fault
+from symphony_tick.errors import CommonFault, Fault, HoldKind
 from symphony_tick.registry import events, ledger
-from symphony_tick.registry.ledger import Hold, HoldKind
+from symphony_tick.registry.ledger import Hold, Ledger
 from symphony_tick.registry.record import Ending
 from symphony_tick.rules import brakes
 from symphony_tick.rules.lifecycle import Outcome
@@ -17,10 +16,12 @@ _OF_ONE_MACHINE = (HoldKind.LOGIN, HoldKind.SANDBOX, HoldKind.CODEX)
 
 
 def hold(context: Context, fault: CommonFault) -> Outcome:
-    kind = HoldKind(fault.cause.value)
+    kind, now = fault.kind, time.time()
     if context.host.name and kind in _OF_ONE_MACHINE:
         return hold_host(context, Fault(fault.code, f"On {context.host.name}: {fault}"), kind)
-    now = time.time()
+    if brakes.fails_alone(ledger.read(context.layout), context.record, kind):
+        return Outcome(Ending.FAILED, fault.message)
+    context.record.held_at = now
     with ledger.editing(context.layout) as shared:
         shared.hold = brakes.next_hold(
             shared.hold, kind, clip(fault.message, 1000), now, fault.resets_at
@@ -36,6 +37,13 @@ def hold_host(context: Context, fault: Fault, kind: HoldKind = HoldKind.OUTAGE) 
         shared.host_holds[name] = held
     _announce_if_new(context, held, now)
     return Outcome(Ending.HELD, fault.message)
+
+
+def model_answered(context: Context, shared: Ledger, now: float) -> None:
+    """Ends a hold that was waiting for a probe."""
+    context.record.held_at, shared.last_reply_at = None, now
+    if shared.hold and now >= shared.hold.until:
+        shared.hold = None
 
 
 def host_answered(context: Context, *, codex_too: bool) -> None:

@@ -43,6 +43,10 @@ class Job(Order):
     hands_over: bool = False
     """Whether to run a tick afterwards, if a schedule is alive."""
 
+    @property
+    def is_run(self) -> bool:
+        return self.outcome is None
+
 
 @dataclass(frozen=True)
 class Notices(Order):

@@ -5,9 +5,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from symphony_tick.codex.failures import CommonFault
 from symphony_tick.codex.server import Killed
-from symphony_tick.errors import Fault, as_fault
+from symphony_tick.errors import CommonFault, Fault, as_fault
 from symphony_tick.registry.inbox import Kind
 from symphony_tick.registry.record import Ending, Status
 from symphony_tick.rules.lifecycle import FAILURES, Outcome, RunEnded
@@ -20,7 +19,7 @@ from symphony_tick.worker.job import Job
 from symphony_tick.worker.settle import settle
 from symphony_tick.worker.signals import Interrupted
 from symphony_tick.worker.site import Site
-from symphony_tick.workspace import marks, processes
+from symphony_tick.workspace import processes
 from symphony_tick.workspace.host import HostUnreachable
 
 
@@ -40,7 +39,7 @@ def live(job: Job, detach: Callable[[], None]) -> None:
     except HostUnreachable as fault:
         # The record stays as it is, so a later worker confirms that nothing is left running.
         held = holds.hold_host(context, fault)
-        if not job.outcome and context.run.ending in FAILURES:
+        if job.is_run and context.run.ending in FAILURES:
             # A host that falls silent first shows as a timeout or a stall.
             context.run.ending, context.run.detail = held.ending, held.detail
             with suppress(OSError, LockLost):
@@ -62,8 +61,13 @@ def _work(context: Context, site: Site) -> Outcome:
     job = context.job
     if job.outcome:
         if job.after_crash or context.record.workspace:
-            with suppress(marks.Taken):
+            try:
                 site.claim()
+            except HostUnreachable:
+                raise
+            except (Fault, OSError) as error:
+                # Settle all the same: a removal or a run meets this again, and says so.
+                context.log("warning", f"could not take the workspace: {as_fault(error)}")
         if job.after_crash:
             site.tidy()
         return job.outcome

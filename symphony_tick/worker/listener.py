@@ -150,4 +150,5 @@ class Listener:
                 record.errand_state = record.issue.state
             if not eligibility.unwanted(context.issue, record, (), context.settings.tracker):
                 context.run.moved_at = None
+            context.knows_issue = False  # The turn goes on.
             context.save()

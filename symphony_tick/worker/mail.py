@@ -62,11 +62,11 @@ def confirm_in(context: Context, text: str, role: str) -> bool:
     return True
 
 
-def resolve_in_flight(context: Context, thread: Thread, role: str, *, assume_arrived: bool) -> bool:
+def resolve_in_flight(context: Context, thread: Thread, role: str, *, assume_arrived: bool) -> None:
     """Leaves nothing in flight: what is not in the thread's file will be sent again."""
     markers = [notes.marker(sent) for sent in context.record.in_flight]
     if not markers:
-        return False
+        return
     found = " ".join(markers) if assume_arrived else ""
     if thread.path:
         command = [
@@ -77,6 +77,5 @@ def resolve_in_flight(context: Context, thread: Thread, role: str, *, assume_arr
         ]
         done = context.host.run(command, check=False)
         found = done.stdout.decode() if done.status < 2 else found
-    any_arrived = confirm_in(context, found, role)
+    confirm_in(context, found, role)
     context.record.in_flight = []
-    return any_arrived

@@ -55,7 +55,7 @@ class Pace:
         """Whether a brake or a hold keeps the next piece of work from beginning."""
         context, limits = self._context, self._context.settings.limits
         context.attend()
-        has_mail = any(message.is_for_agent for message in context.messages())
+        has_mail = context.has_mail()
         return (
             brakes.issue_cap(context.record, limits)
             or brakes.standstill(ledger.read(context.layout), limits, time.time())

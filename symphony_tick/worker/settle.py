@@ -18,16 +18,14 @@ from symphony_tick.workspace import git
 from symphony_tick.workspace.host import HostUnreachable
 
 _RETRY_REMOVAL_S = 300
-_FRESH_S = 2
 _REPORTED = UNTIL_A_PERSON_ACTS | {Status.HANDED_OFF, Status.FINISHED}
 _NOTIFIED = {Status.HANDED_OFF: "handoff", Status.NEEDS_INPUT: "question", Status.PARKED: "parked"}
 
 
 def settle(context: Context, site: Site, outcome: Outcome) -> None:
     was, now = context.record.status, time.time()
-    if not context.job.outcome:
-        outcome = _with_the_tracker_s_word(context, outcome)
-    elif site.path:
+    outcome = _with_the_tracker_s_word(context, outcome)
+    if site.path and not context.job.is_run:
         holds.host_answered(context, codex_too=False)
     blameless = _close_run(context, outcome, now)
     record = lifecycle.conclude(context.record, outcome, context.settings, now, blameless=blameless)
@@ -63,12 +61,18 @@ def settle(context: Context, site: Site, outcome: Outcome) -> None:
 
 def _with_the_tracker_s_word(context: Context, outcome: Outcome) -> Outcome:
     """Sees the issue as the run leaves it, so that only later changes count as a person's."""
-    if outcome.ending in (Ending.DEADLINE, Ending.SETUP_FAILED, Ending.HELD):
+    state_before = context.record.issue.state
+    was_let_go = outcome.ending in (Ending.HANDED_OFF, Ending.CLOSED)
+    # A stop from a tick means that the tracker has news.
+    has_news = not context.knows_issue or (was_let_go and context.signals.stop_wanted)
+    if context.job.issue is None or not has_news or not context.refresh_issue():
         return outcome
-    is_fresh = context.refreshed_at and time.monotonic() - context.refreshed_at < _FRESH_S
-    if not (is_fresh and not context.signals.stop_wanted) and not context.refresh_issue():
-        return outcome
-    return eligibility.overruled(outcome, context.issue, context.record, context.settings.tracker)
+    tracker, record = context.settings.tracker, context.record
+    came_after_the_run = was_let_go or not context.job.is_run
+    if came_after_the_run and tracker.is_active(record.issue.state):
+        # Such as to Rework, during `after_run`. The next tick must still see it as a move.
+        record.issue = replace(record.issue, state=state_before)
+    return eligibility.overruled(outcome, context.issue, record, tracker)
 
 
 def _close_run(context: Context, outcome: Outcome, now: float) -> bool:
@@ -94,8 +98,7 @@ def _comment_for(record: Record) -> str | None:
         why = record.reason.partition("\n")[0].rstrip(".")
         return (
             f"Work on this issue is parked: {why}.\n\nTo release it, change its state, labels,"
-            " title or"
-            f" description, comment `/symphony retry`, or run"
+            " title or description, comment `/symphony retry`, or run"
             f" `symphony-tick retry {shlex.quote(record.issue.identifier)}`."
         )
     return None

@@ -1,4 +1,4 @@
-"""How others get a worker's attention: SIGTERM stops its run, SIGUSR1 means "read your inbox"."""
+"""How others get a worker's attention."""
 
 import os
 import signal
@@ -7,6 +7,9 @@ from contextlib import contextmanager, suppress
 
 STOP = signal.SIGTERM
 WAKE = signal.SIGUSR1
+"""There is something in its inbox."""
+MOVED = signal.SIGUSR2
+"""Its issue is in another active state than it knows of."""
 
 
 class Interrupted(BaseException):
@@ -20,8 +23,10 @@ class Signals:
         signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
         self.woken = False
         self.stop_wanted = False
+        self.issue_moved = False
         self._may_interrupt = False
         signal.signal(WAKE, lambda *_: self.wake())
+        signal.signal(MOVED, lambda *_: self._note_move())
         for number in (STOP, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._stop())
 
@@ -40,6 +45,10 @@ class Signals:
             yield
         finally:
             self._may_interrupt = False
+
+    def _note_move(self) -> None:
+        self.issue_moved = True
+        self.wake()
 
     def _stop(self) -> None:
         self.stop_wanted = True

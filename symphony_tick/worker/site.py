@@ -9,6 +9,7 @@ from symphony_tick.errors import Fault
 from symphony_tick.registry import locks
 from symphony_tick.worker.context import Context
 from symphony_tick.worker.control import issue_tag
+from symphony_tick.worker.signals import Interrupted
 from symphony_tick.workspace import git, hooks, marks, processes, rescue
 from symphony_tick.workspace.hosts import workspace_root
 
@@ -20,10 +21,11 @@ class Site:
         self._mark: marks.Mark | None = None
         """Set once the folder is ours."""
         self._lock: int | None = None
+        self._exists = False
 
     @property
     def is_ready(self) -> bool:
-        return self._mark is not None and not self._mark.disposable
+        return self._mark is not None and self._exists and not self._mark.disposable
 
     def variables(self) -> dict[str, str]:
         context = self._context
@@ -41,10 +43,11 @@ class Site:
         if not host.name and self._lock is None:
             self._lock = locks.take(marks.lock_path(self.path))
             if self._lock is None:
-                raise marks.InUse("workspace_in_use", f"another worker is at work in {self.path}")
+                raise marks.in_use(self.path)
         earlier = marks.require_ours(host, self.path, context.layout, record)
         if earlier and not earlier.tag.startswith(issue_tag(context.layout, record)):
             host.end_processes([earlier.tag])
+        self._exists = host.kind(self.path) is not None
         mark = marks.Mark(
             record.scope,
             record.issue.id,
@@ -53,7 +56,7 @@ class Site:
             context.tag,
             time.time(),
             processes.identify(os.getpid()),
-            disposable=host.kind(self.path) is None or bool(earlier and earlier.disposable),
+            disposable=self._exists and bool(earlier and earlier.disposable),
         )
         marks.write_mark(host, self.path, mark)
         self._mark = mark
@@ -87,13 +90,26 @@ class Site:
             # From here on something may exist on this host, so the issue stays with it.
             context.record.workspace = self.path
             context.save()
-        host.remove(self.path)
+        if self._exists:
+            host.remove(self.path)
+        self._set_disposable(True)
         host.resolve(self.path)
-        self.hook("after_create")
-        if from_checkpoint:
-            environment = context.job.environment
-            variables = {} if host.name else environment.exposing(environment.secrets()).variables
-            rescue.unpack_carried(context.layout, host, context.record, variables)
+        self._exists = True
+        try:
+            self.hook("after_create")
+            if from_checkpoint:
+                environment = context.job.environment
+                variables = (
+                    {} if host.name else environment.exposing(environment.secrets()).variables
+                )
+                rescue.unpack_carried(context.layout, host, context.record, variables)
+        except (Fault, OSError, Interrupted):
+            # At once, so that whatever a person puts here by hand is never taken for half made.
+            self.sweep()
+            host.remove(self.path)
+            self._exists = False
+            self._set_disposable(False)
+            raise
 
     def hook(self, name: str) -> None:
         """Raises if the hook fails."""
@@ -108,6 +124,7 @@ class Site:
             else environment.for_script(script)
         )
         timeout_s = context.settings.hooks.timeout_ms / 1000
+        context.knows_issue = False
         context.log("hook_started", name)
         result = hooks.run_script(
             context.host, script, self.path, exposure, self.variables(), timeout_s
@@ -144,6 +161,13 @@ class Site:
     def remove(self) -> None:
         """Rescues, then removes. If the rescue fails, nothing is touched."""
         context = self._context
+        if context.record.workspace:
+            try:
+                self.claim()
+            except marks.InUse:
+                raise
+            except marks.Taken as fault:
+                context.log("warning", f"nothing is removed: {fault}")
         holder = replace(context.record, workspace=self.path if self.is_ready else None)
         if saved := rescue.rescue(context.layout, context.host, holder):
             context.log(

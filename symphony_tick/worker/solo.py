@@ -23,12 +23,14 @@ def drive(context: Context, site: Site, agent: Agent, is_remade: bool) -> Outcom
         turn = agent.turn(seat, notes.joined(text, briefing(context, agent, seat)))
         context.record.summary = clip(turn.message, 4000) or context.record.summary
         outcome = pace.after_work(turn.command_seconds, owes_a_turn=turn.has_unread_mail)
-        if turn.questions and not any(message.is_for_agent for message in context.messages()):
+        if turn.questions and not context.has_mail():
             return Outcome(Ending.QUESTION, "\n\n".join(turn.questions))
         if outcome := outcome or pace.brake():
             return outcome
         is_active = context.settings.tracker.is_active(context.record.issue.state)
         text = notes.go_on(number + 1, max_turns) if is_active else ""
+    if context.record.errand_state:
+        return Outcome(Ending.HELD, "a message came too late for its last turn")
     return pace.out_of_turns()
 
 

@@ -8,6 +8,7 @@ from symphony_tick.registry import ledger
 from symphony_tick.registry.record import Tokens
 from symphony_tick.rules import brakes
 from symphony_tick.rules.lifecycle import Outcome
+from symphony_tick.worker import holds
 from symphony_tick.worker.context import Context
 
 
@@ -34,8 +35,7 @@ def count(
     context.save()
     with ledger.editing(context.layout) as shared:
         shared.count(spent, now)
-        shared.last_reply_at, shared.rate_limits = now, rate_limits or shared.rate_limits
-        if shared.hold and now >= shared.hold.until:
-            shared.hold = None  # A model has answered, so the probe has succeeded.
+        shared.rate_limits = rate_limits or shared.rate_limits
+        holds.model_answered(context, shared, now)
     limits = context.settings.limits
     return brakes.issue_cap(record, limits) or brakes.daily_cap(shared, limits, now)

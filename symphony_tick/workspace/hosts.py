@@ -16,5 +16,6 @@ def open_host(name: str | None, environment: Environment) -> Host:
 
 def workspace_root(layout: Layout, settings: Settings, host: str | None) -> str:
     """For `Host.resolve`."""
-    default = f"~/{STATE_HOME}/{layout.name}-workspaces" if host else str(layout.default_root)
-    return settings.workspace.root or default
+    if host is None:
+        return str(layout.local_root(settings.workspace.root))
+    return settings.workspace.root or f"~/{STATE_HOME}/{layout.name}-workspaces"

@@ -117,7 +117,11 @@ def require_ours(host: Host, workspace: str, layout: Layout, record: Record) -> 
 
 def require_unlocked(workspace: str) -> None:
     if locks.is_held(lock_path(workspace)):
-        raise InUse("workspace_in_use", f"another worker is at work in {workspace}")
+        raise in_use(workspace)
+
+
+def in_use(workspace: str) -> InUse:
+    return InUse("workspace_in_use", f"another worker is at work in {workspace}")
 
 
 def _has_other_owner(mark: Mark, host: Host, layout: Layout, known_to_us: bool) -> bool:

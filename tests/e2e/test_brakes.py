@@ -218,3 +218,30 @@ def test_a_tracker_s_rate_limit_outlives_the_tick_and_covers_the_agent(linear):
     assert (
         not linear.heard("reply")[0]["reply"]["result"]["success"] and not linear.tracker.requests
     )
+
+
+def test_hooks_that_label_the_issue_do_not_lift_the_brake(project):
+    path = project.tracker.path(project.tracker.add("Idle", labels=["free"]))
+    project.configure(
+        hooks={
+            "before_run": f"sed -i~ s/free/busy/ {path}",
+            "after_run": f"sed -i~ s/busy/free/ {path}",
+        }
+    )
+    project.play()
+    project.tick_and_finish()
+
+    assert len(project.heard()) == 3 and project.tick().actions == []
+
+
+def test_one_issue_s_fault_does_not_hold_the_others_for_ever(project):
+    bad = project.tracker.add("Bad", priority=1, labels=["api"])
+    project.configure(routes=[{"when": {"label": "api"}, "codex": {"command": "codx app-server"}}])
+    project.tick_and_finish()
+    good = project.tracker.add("Good")
+    project.play(project.hand_off(good))
+    project.skip_waits()
+
+    assert project.tick_and_finish().actions == [("start", good)]
+    assert project.tick_and_finish().actions == [("start", bad)]
+    assert project.record(bad).failures == 1 and project.status()["hold"] is None

@@ -1,8 +1,10 @@
 """Each fault gets a clear message, and loses nothing."""
 
 import json
+import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -201,3 +203,55 @@ def test_a_full_disk(project):
     actions = [(each["action"], each["issue"]) for each in json.loads(freed)["actions"]]
     assert actions == [("resume", running), ("start", waiting)] and kept == "work"
     assert not is_alive(project.heard()[0]["pid"])
+
+
+def test_cron_hears_of_a_hold_although_a_hand_over_saw_it_first(project):
+    project.tracker.add("Work")
+    project.open("no-sandbox")
+    project.tick_and_finish()
+    project.tick(status=1)
+
+    assert "sandbox" in project.run("--scheduled", status=1).stderr
+
+
+def test_a_shard_survives_the_loss_of_its_tick_s_memory(project):
+    for number in range(4):
+        project.tracker.add(f"Work {number}")
+    assert project.tick("--shard", "1/2").actions
+    project.layout.ticks.write_text("")
+
+    assert project.tick("--shard", "1/2").errors == {}
+
+
+def test_a_suspended_tick_is_noticed(linear):
+    linear.tracker.fail("hang")
+    stuck = linear.start()
+    linear.wait_for(lambda: linear.tracker.requests)
+    assert linear.tick().errors == {}
+    os.utime(linear.layout.tick_began, (0, time.monotonic() - 700))
+
+    assert "11m" in linear.tick(status=1).errors["tick_stuck"]
+    stuck.kill()
+    stuck.communicate()
+
+
+def test_a_copy_of_a_record_is_set_aside(project):
+    issue = project.tracker.add("Work")
+    project.play(["fail"])
+    project.tick_and_finish()
+    (path,) = project.layout.records.iterdir()
+    shutil.copy(path, path.with_name(f"{path.stem}_backup.json"))
+    project.tracker.move(issue, "Done")
+
+    tick = project.tick(status=1)
+    assert tick.actions == [("remove", issue)] and "_backup" in tick.errors["damaged_file"]
+
+
+def test_an_unreadable_root_still_lets_a_tick_stop_agents(project):
+    issue = project.tracker.add("Work")
+    project.tick()
+    project.wait_for_turns()
+    project.configure(workspace={"root": str(project.workflow / "root")})
+    project.tracker.move(issue, "Done")
+
+    assert project.tick(status=1).actions == [("stop", issue)]

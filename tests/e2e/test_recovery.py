@@ -73,8 +73,7 @@ def test_a_dead_worker_s_orphans_are_ended_and_after_run_runs(project, state):
     project.open("linger")
     project.tick()
     agent, stubborn = project.wait_for_turns()[0]["pid"], stubborn_pid(project, issue)
-    os.kill(worker := project.worker_pid(issue), signal.SIGKILL)
-    project.wait_for(lambda: not is_alive(worker))
+    project.kill_worker(issue)
     project.play(["gate", "go"])
     project.tracker.move(issue, state)
 

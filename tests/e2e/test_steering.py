@@ -113,8 +113,7 @@ def test_a_handed_off_issue_is_resumed_with_its_messages_in_order(linear):
     text = linear.wait_for_turns(2)[1]["text"]
     assert "You may edit" in text and 0 < text.index("First") < text.index("Second")
     assert linear.tick().actions == [], "it is not stopped, although its state is not active"
-    os.kill(worker := linear.worker_pid(issue), signal.SIGKILL)
-    linear.wait_for(lambda: not is_alive(worker))
+    linear.kill_worker(issue)
     assert linear.tick().actions == [("resume", issue)], "it still owes the messages a turn"
     assert "First" not in linear.wait_for_turns(3)[2]["text"]
     linear.tracker.move(issue, "Backlog")

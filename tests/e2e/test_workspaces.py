@@ -1,9 +1,6 @@
 """Hooks, half-made workspaces, adoption and removal."""
 
 import os
-import signal
-
-from tests.project import is_alive
 
 HOOKS = ("after_create", "before_run", "after_run", "before_remove")
 
@@ -44,8 +41,7 @@ def test_a_worker_killed_during_after_create_leaves_a_folder_that_is_made_again(
     project.configure(hooks={"after_create": "touch half; sleep 600"})
     project.tick()
     project.wait_for((project.workspace(issue) / "half").exists)
-    os.kill(worker := project.worker_pid(issue), signal.SIGKILL)
-    project.wait_for(lambda: not is_alive(worker))
+    project.kill_worker(issue)
     project.configure(hooks={"after_create": "touch whole"})
 
     project.tick()
@@ -64,7 +60,9 @@ def test_a_late_hook_is_ended_with_its_children(project):
 
 def test_a_stop_does_not_wait_for_a_hook(project):
     issue = project.tracker.add("Slow hook")
-    project.configure(hooks={"before_run": "touch begun; sleep 600", "after_run": "touch after"})
+    project.configure(
+        hooks={"before_run": "touch begun; sleep 600", "after_run": "sleep 1; touch after"}
+    )
     project.tick()
     project.wait_for((project.workspace(issue) / "begun").exists)
 
@@ -151,3 +149,44 @@ def test_old_records_expire_with_their_logs(project):
     project.tick()
     assert project.record(issue) is None and not project.layout.folder(key).exists()
     assert not list(project.layout.locks.iterdir())
+
+
+def test_a_workspace_that_was_away_for_a_tick_is_not_wiped(project):
+    issue = project.tracker.add("Work")
+    project.play(["write", "draft.txt"], ["fail"])
+    project.tick_and_finish()
+    away = project.workspace(issue).rename(project.base / "inspect")
+    project.tracker.move(issue, "Backlog")
+    project.tick_and_finish()
+    away.rename(project.workspace(issue))
+    project.tracker.move(issue, "Todo")
+    project.tick_and_finish()
+
+    assert (project.workspace(issue) / "draft.txt").read_text() == "work\nwork\n"
+
+
+def test_work_put_in_place_after_a_failed_after_create_is_adopted(project):
+    issue = project.tracker.add("Work")
+    project.configure(hooks={"after_create": "false"})
+    project.tick_and_finish()
+    project.workspace(issue).mkdir()
+    (project.workspace(issue) / "mine.txt").write_text("by hand")
+    project.run("retry", issue)
+    project.tick()
+    project.wait_for_turns()
+
+    assert (project.workspace(issue) / "mine.txt").exists()
+
+
+def test_a_clean_up_that_cannot_begin_is_reported_and_not_repeated_at_once(project):
+    issue = project.tracker.add("Work")
+    project.play(project.hand_off(issue))
+    project.tick_and_finish()
+    lock = project.layout.default_root / ".symphony" / f"{issue}.lock"
+    lock.unlink()
+    lock.mkdir()  # Stands for a read-only root, which cannot be shown to root.
+    project.tracker.move(issue, "Done")
+    project.tick_and_finish()
+
+    tick = project.tick(status=1)
+    assert tick.actions == [] and str(lock) in tick.errors["removal_failed"]

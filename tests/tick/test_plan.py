@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from symphony_tick.errors import HoldKind
 from symphony_tick.issue import Issue
 from symphony_tick.registry.inbox import Kind, Message
-from symphony_tick.registry.ledger import Hold, HoldKind, Ledger
+from symphony_tick.registry.ledger import Hold, Ledger
 from symphony_tick.registry.record import Ending, Run, Status, Thread, new_record
 from symphony_tick.rules import brakes, lifecycle
 from symphony_tick.rules.lifecycle import Outcome
@@ -188,6 +189,21 @@ def test_a_turn_of_long_commands_counts_neither_way_but_a_whole_run_of_them_earn
     assert (
         brakes.out_of_turns(20, Limits(idle_turns=0), progressed=False).ending is Ending.MAX_TURNS
     )
+
+
+def test_after_a_rest_too_a_turn_of_long_commands_counts_neither_way():
+    rested = lifecycle.conclude(
+        tracked(issue(), R.RUNNING, idle_turns=3).record, Outcome(Ending.IDLE, ""), SETTINGS, NOW
+    )
+    busy, idle = (
+        brakes.after_turn(rested, progressed=False, command_seconds=each) for each in (121, 1)
+    )
+    assert brakes.idleness(busy, Limits()) is None and brakes.idleness(idle, Limits())
+
+
+def test_a_release_drops_the_comment_that_a_park_owed():
+    parked = tracked(issue(), R.PARKED, unposted="Parked.").record
+    assert lifecycle.person_acted(parked, "retry").unposted is None
 
 
 def test_hosts_fill_evenly_and_an_issue_stays_with_its_work():

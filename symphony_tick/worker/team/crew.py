@@ -30,7 +30,7 @@ class Crew:
         self._context.save()
 
     def has_mail(self) -> bool:
-        return any(message.is_for_agent for message in self._context.messages())
+        return self._context.has_mail()
 
     def ask(self, role: str, brief: str, kind: type[Answer]) -> Answer | None:
         """None if a person's message overtook the turn, or if it ended in a question for one."""

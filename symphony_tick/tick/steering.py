@@ -1,0 +1,128 @@
+"""What `tell`, `retry` and `stop` do. Each returns what to say to the person."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from symphony_tick.errors import Fault, UsageFault
+from symphony_tick.issue import Issue
+from symphony_tick.registry import inbox, ledger, locks, records
+from symphony_tick.registry.cache import Cache
+from symphony_tick.registry.inbox import Kind, Message
+from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.record import Record, Status, new_record
+from symphony_tick.rules import brakes, eligibility, lifecycle
+from symphony_tick.tick.plan import FROZEN_WHILE_STOPPING_S
+from symphony_tick.trackers import open_tracker
+from symphony_tick.worker import control
+from symphony_tick.workflow.load import load_workflow
+from symphony_tick.workflow.settings import Settings
+from symphony_tick.workspace.liveness import is_running
+
+_WOULD_GO_ON = (Status.RUNNING, Status.RETRYING, Status.RESTING, Status.PAUSED_BUDGET)
+
+
+def find_issue(layout: Layout, identifier: str) -> tuple[Settings, Record, Issue]:
+    """The issue as the tracker has it now, with its record or a blank one."""
+    settings = load_workflow(layout.workflow, layout.env_file).settings
+    tracker = open_tracker(settings.tracker, Cache(layout.cache, read_only=True))
+    if not (issue := tracker.find(identifier)):
+        raise UsageFault("issue_not_found", f"There is no issue {identifier} in {tracker.scope}.")
+    record = records.find_by_id(layout, tracker.scope, issue) or new_record(tracker.scope, issue)
+    return settings, record, issue
+
+
+def tell(layout: Layout, identifier: str, text: str) -> str:
+    with suppress(UsageFault):
+        load_workflow(layout.workflow, layout.env_file)  # Only so that its secrets are redacted.
+    target = _Target(layout, identifier)
+    target.send(Message(Kind.INSTRUCTION, text), Message(Kind.RETRY, "released by `tell`"))
+    if is_running(layout, target.record):
+        return f"{target.name}'s agent gets it now."
+    if why := target.why_not_yet():
+        return f"It waits in {target.name}'s inbox, because {why}."
+    return f"{target.name}'s agent gets it when the next tick has a slot for it."
+
+
+def retry(layout: Layout, identifier: str) -> str:
+    target = _Target(layout, identifier)
+    target.send(Message(Kind.RETRY, "released by `retry`"))
+    if is_running(layout, target.record):
+        return f"{target.name} is running, and has a fresh allowance."
+    if why := target.why_not_yet():
+        return f"{target.name} is released, but will not run yet: {why}."
+    return f"{target.name} is released: a tick will run it when a slot is free."
+
+
+def stop(layout: Layout, identifier: str | None) -> list[str]:
+    """With no identifier, every issue that runs or would run again."""
+    target = _Target(layout, identifier) if identifier else None
+    everyone = () if target else records.read_all(layout.records)[0]
+    chosen = (
+        [target.record] if target else [each for each in everyone if each.status in _WOULD_GO_ON]
+    )
+    if target:
+        target.send()
+
+    def are_frozen() -> bool:
+        """`after_run` may take as long as it is allowed, while its worker's heart beats."""
+        busy = (record for record in chosen if control.is_busy(layout, record))
+        return all(
+            locks.silence(layout.heartbeat(each.key)) > FROZEN_WHILE_STOPPING_S for each in busy
+        )
+
+    control.stop(layout, chosen, Message(Kind.STOP, "stopped by `stop`"), give_up=are_frozen)
+    if target and target.found:
+        # No earlier change may lift the stop. Without the tracker, the next tick sees to that.
+        settings, issue = target.found
+        control.apply_controls(
+            layout, target.record, partial(lifecycle.having_seen, issue=issue, settings=settings)
+        )
+    return [record.issue.identifier for record in chosen]
+
+
+class _Target:
+    """An unfinished issue that a person has named."""
+
+    def __init__(self, layout: Layout, identifier: str) -> None:
+        self._layout, self.name = layout, identifier
+        self.found: tuple[Settings, Issue] | None = None
+        known = records.find(layout, identifier)
+        if known and is_running(layout, known):  # Then there is no time to lose on the tracker.
+            self.record, self.name = known, known.issue.identifier
+            return
+        try:
+            settings, self.record, issue = find_issue(layout, identifier)
+        except Fault as fault:
+            if not known or known.status is Status.FINISHED or fault.code == "issue_not_found":
+                raise
+            self.record = known  # The message can wait in the inbox until the tracker is back.
+            return
+        if settings.tracker.is_terminal(issue.state):
+            message = f"{issue.identifier} is finished ({issue.state}). Reopen it first."
+            raise UsageFault("issue_finished", message)
+        if not layout.shard.owns(issue.id):
+            message = f"{issue.identifier} belongs to shard {layout.shard.owner_of(issue.id)}."
+            raise UsageFault("other_shard", message)
+        self.found, self.name = (settings, issue), issue.identifier
+
+    def send(self, *messages: Message) -> None:
+        """Also gives a new or reopened issue a record that ticks read."""
+        if messages:
+            control.send(self._layout, self.record, messages)
+        control.apply_controls(self._layout, self.record, _reopened)
+
+    def why_not_yet(self) -> str | None:
+        if not self.found:
+            return None
+        (settings, issue), layout = self.found, self._layout
+        why = eligibility.unwanted(
+            issue, self.record, inbox.pending(layout, self.record), settings.tracker
+        )
+        why = why or brakes.standstill(ledger.read(layout), settings.limits, time.time())
+        return why.detail.rstrip(".") if why else None
+
+
+def _reopened(record: Record) -> Record:
+    return replace(record, status=Status.HANDED_OFF) if record.status is Status.FINISHED else record
