@@ -16,6 +16,7 @@ from symphony_tick.registry import ledger, records
 from symphony_tick.registry.files import write_json
 from symphony_tick.registry.ticks import Ticks as TickMemory
 from tests.fakes import FAKES
+from tests.fakes.linear import SLUG
 from tests.project import Project, wait_for
 
 DESCRIPTION = "The fence by the north gate needs another coat before winter. " * 10
@@ -33,6 +34,7 @@ def arena(issues=0, kind="linear", **sections):
         ]
         if kind == "linear":  # The flat form, which every version of the reference reads.
             project.config["tracker"] |= project.config["tracker"].pop("provider")
+            project.config["tracker"]["project_slug"] = SLUG.rpartition("-")[2]
         root = {"root": str(project.base / "workspaces")}
         project.configure(workspace=root, observability={"dashboard_enabled": False}, **sections)
         project.play(["deltas", 10**6, 1])

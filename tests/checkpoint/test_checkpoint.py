@@ -111,7 +111,7 @@ def test_work_crosses_three_machines_though_the_second_never_ran_it(site, first,
     assert Path(record.threads["agent"].path).read_text() == '"A-1"\n'
     assert [message.text for message in inbox.pending(third.layout, record)] == ["Hurry"]
     assert ledger.read(third.layout) == counts
-    assert ticks.read(third.layout) == ticks.Ticks(first_at=5)
+    assert ticks.read(third.layout) == ticks.Ticks(first_at=5, shard="0/1")
     assert ticks.read_watches(third.layout).by_key == {old.key: ticks.Watch(3)}
     assert (third.issues / "A-1.md").read_text() == "An issue"
     assert len(rescue.rescued(third.layout)) == 1

@@ -337,7 +337,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def serve(self):
         fake, target = self.server.fake, urlsplit(self.path)
-        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        raw = self.rfile.read(size := int(self.headers.get("Content-Length", 0)))
+        if len(raw) < size:  # The client was killed.
+            self.close_connection = True
+            return
         headers = {name.lower(): value for name, value in self.headers.items()}
         body = json.loads(raw) if raw else None
         request = Request(
