@@ -209,6 +209,11 @@ class Record:
     feedback_rounds: int = 0
     version: int = VERSION
 
+    @property
+    def removal_failed(self) -> bool:
+        """Then `reason` says why, and `until` is when to try again."""
+        return self.status is Status.HANDED_OFF and self.until is not None
+
 
 def record_key(scope: str, issue_id: str, identifier: str) -> str:
     """A file name that people can recognize, and that no two issues share."""

@@ -1,13 +1,15 @@
 """What keeps spending bounded: the idle brake, the token caps and holds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from symphony_tick.errors import HoldKind
+from symphony_tick.registry.inbox import Kind, Message
 from symphony_tick.registry.ledger import Hold, Ledger
-from symphony_tick.registry.record import Ending, Record
+from symphony_tick.registry.record import Ending, Record, Status
 from symphony_tick.rules.lifecycle import Outcome
 from symphony_tick.text import span
-from symphony_tick.workflow.settings import Limits
+from symphony_tick.workflow.settings import Feedback, Limits
 
 BUSY_TURN_S = 120
 """A turn that ran commands for longer may be landing or researching, which change no file."""
@@ -56,6 +58,18 @@ def issue_cap(record: Record, limits: Limits) -> Outcome | None:
     return None
 
 
+def too_many_rounds(
+    record: Record, messages: Sequence[Message], feedback: Feedback
+) -> Outcome | None:
+    is_a_round = record.status is Status.HANDED_OFF and any(
+        each.kind is Kind.FEEDBACK for each in messages
+    )
+    if is_a_round and 0 < feedback.max_rounds <= record.feedback_rounds:
+        rounds = f"{feedback.max_rounds} automatic rounds (feedback.max_rounds)"
+        return Outcome(Ending.PARKED, f"its pull request needs more work after {rounds}")
+    return None
+
+
 def daily_cap(ledger: Ledger, limits: Limits, now: float) -> Outcome | None:
     spent = ledger.counted_today(now)
     if limits.tokens_per_day and spent >= limits.tokens_per_day:
@@ -80,6 +94,13 @@ def held(hold: Hold) -> Outcome:
     if hold.kind is HoldKind.USAGE_LIMIT:
         return Outcome(Ending.BUDGET, hold.reason, hold.until)
     return Outcome(Ending.HELD, hold.reason)
+
+
+def host_on_hold(ledger: Ledger, host: str | None, now: float) -> str | None:
+    hold = ledger.host_holds.get(host or "")
+    return (
+        f"{hold.reason.rstrip('.')}. {hold_ends(hold, now)}" if hold and now < hold.until else None
+    )
 
 
 def hold_ends(hold: Hold, now: float) -> str:

@@ -14,7 +14,7 @@ from symphony_tick.schedulers.job import job_for
 from symphony_tick.setup.finding import Finding
 from symphony_tick.setup.rehearsal import rehearse
 from symphony_tick.text import span
-from symphony_tick.tick.tidy import low_disk
+from symphony_tick.tick.preflight import low_disk
 from symphony_tick.trackers import open_tracker
 from symphony_tick.workflow.load import (
     Workflow,

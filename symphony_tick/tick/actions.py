@@ -46,6 +46,7 @@ class Action:
 class Skip:
     issue: str
     reason: str
+    until: float | None = None
 
 
 @dataclass
@@ -60,3 +61,9 @@ class Plan:
     not_starting: str | None = None
     next_due: float | None = None
     """When the first timed wait ends."""
+
+    def add(self, verdict: Action | Skip) -> None:
+        if isinstance(verdict, Action):
+            self.actions.append(verdict)
+        else:
+            self.skipped.append(verdict)

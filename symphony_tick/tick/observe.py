@@ -22,9 +22,10 @@ from symphony_tick.registry.stored import Damaged, TooNew
 from symphony_tick.registry.ticks import Ticks, Watch
 from symphony_tick.tick.actions import Plan
 from symphony_tick.tick.comments import read_comments
-from symphony_tick.tick.plan import is_due, make_plan
+from symphony_tick.tick.plan import make_plan
 from symphony_tick.tick.slots import Slots
 from symphony_tick.tick.tidy import KEEP_FINISHED_S
+from symphony_tick.tick.verdict import is_due
 from symphony_tick.tick.world import Tracked, World
 from symphony_tick.trackers import open_tracker
 from symphony_tick.trackers.protocol import Found

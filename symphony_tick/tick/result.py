@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from symphony_tick.errors import Fault, HoldKind
-from symphony_tick.registry.record import Record, Status
+from symphony_tick.registry.record import Record
 from symphony_tick.rules import brakes
 from symphony_tick.text import redact
 from symphony_tick.tick.actions import Action, Plan, Skip
@@ -92,7 +92,7 @@ def standing_faults(world: World, settings: Settings, now: float) -> list[Fault]
     faults = [
         Fault("removal_failed", f"{each.record.issue.identifier}: {each.record.reason}")
         for each in world.tracked.values()
-        if each.record.status is Status.HANDED_OFF and each.record.until
+        if each.record.removal_failed
     ]
     if hold and hold.kind is not HoldKind.USAGE_LIMIT and now < hold.until:
         faults.append(Fault("hold", f"{hold.reason} {brakes.hold_ends(hold, now)}"))

@@ -1,29 +1,23 @@
 """One tick from start to finish: take the lock, observe, plan, apply, remember."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
-from symphony_tick.codex import policy
-from symphony_tick.errors import Fault, UsageFault, as_fault
-from symphony_tick.registry import ledger, locks, stored, ticks
+from symphony_tick.errors import Fault, as_fault
+from symphony_tick.registry import locks, ticks
 from symphony_tick.registry.cache import Cache
-from symphony_tick.registry.files import make_private_folder, set_aside, write_atomically
+from symphony_tick.registry.files import make_private_folder
 from symphony_tick.registry.layout import Layout
 from symphony_tick.registry.ticks import Ticks
 from symphony_tick.text import span
-from symphony_tick.tick import tidy
+from symphony_tick.tick import preflight, tidy
 from symphony_tick.tick.actions import Do
 from symphony_tick.tick.observe import Observer
 from symphony_tick.tick.remember import remember
 from symphony_tick.tick.result import Result, standing_faults
 from symphony_tick.workflow.load import (
-    Workflow,
-    load_workflow,
-    parse_workflow,
-    read_variables,
     read_workflow,
 )
 
@@ -93,8 +87,7 @@ def _unless_stuck(layout: Layout) -> Result:
         return Result(overlapped=True)
     message = (
         f"A tick has held {layout.tick_lock} for {span(overdue_s + _STUCK_AFTER_S)},"
-        " so no other can run."
-        " Find it with `fuser` on that file, and end it."
+        " so no other can run. Find it with `fuser` on that file, and end it."
     )
     return Result(faults=[Fault("tick_stuck", message)], was_reported=overdue_s % 3600 > 120)
 
@@ -111,7 +104,8 @@ def _locked_tick(layout: Layout, mode: Mode, *, is_first: bool) -> Result:
         if result.actions or result.moved:
             _apply(seen, mode, result)
         try:
-            _keep_house(seen, result)
+            seen.save_watches()
+            tidy.keep_house(layout, seen.workflow, seen.world, memory, now)
         except OSError as error:
             result.faults.append(as_fault(error))
     remember(layout, memory, result, seen.workflow if seen else None, now, is_heard=mode.is_heard)
@@ -120,88 +114,31 @@ def _locked_tick(layout: Layout, mode: Mode, *, is_first: bool) -> Result:
 
 
 def _observe_and_plan(layout: Layout, memory: Ticks, mode: Mode, result: Result) -> Observer | None:
-    if not (workflow := _workflow_or_last_good(layout, result)):
+    workflow = preflight.workflow_or_last_good(layout, result.faults)
+    if workflow is None:
         return None
     settings, now = workflow.settings, time.time()
     seen = Observer(layout, workflow, Cache(layout.cache, read_only=result.dry_run), memory, now)
     seen.read_registry()
-    if fault := _shard_in_env_file(layout, workflow):
+    if fault := preflight.wrong_shard(layout, workflow, memory, has_work=bool(seen.world.tracked)):
         result.faults.append(fault)
         return None
-    if memory.shard not in (None, str(layout.shard)) and seen.world.tracked:
-        result.faults.append(_wrong_shard(layout, memory))
-        return None
     memory.shard, memory.slots = str(layout.shard), settings.agent.max_concurrent_agents
-    result.faults += filter(None, [tidy.low_disk(layout, settings)])
+    result.faults += filter(None, [preflight.low_disk(layout, settings)])
     seen.world.bar = f"nothing starts: {result.faults[0]}" if result.faults else mode.bar
-    if not result.dry_run:
-        _set_aside_damaged(seen, result)
-    result.faults += seen.bad_records.values()
+    result.faults += (
+        seen.bad_records.values()
+        if result.dry_run
+        else tidy.set_aside_damaged(layout, seen.bad_records)
+    )
     with mode.interruptible():
         plan = seen.read_tracker(list_anyway=result.dry_run)
     result.take_plan(plan, seen.world)
     result.faults += [*seen.faults, *standing_faults(seen.world, settings, now)]
     result.poll_s = settings.polling.interval_ms / 1000
     if result.dry_run:
-        result.notes += workflow.unknown_keys
-        if not all(
-            map(policy.is_sandboxed, (settings.codex, *(each.codex for each in settings.routes)))
-        ):
-            result.notes.append(
-                "The agent runs with danger-full-access: no sandbox of Codex's confines it."
-            )
+        result.notes += preflight.notes_on(workflow)
     return seen
-
-
-def _workflow_or_last_good(layout: Layout, result: Result) -> Workflow | None:
-    """With the last good copy, running work is still reconciled."""
-    try:
-        return load_workflow(layout.workflow, layout.env_file)
-    except (UsageFault, OSError) as error:
-        result.faults.append(as_fault(error))
-    with suppress(UsageFault, OSError):
-        source, variables = (
-            read_workflow(layout.last_good_workflow),
-            read_variables(layout.env_file),
-        )
-        return parse_workflow(source, layout.workflow, variables, layout.env_file)
-    return None
-
-
-def _shard_in_env_file(layout: Layout, workflow: Workflow) -> UsageFault | None:
-    """If that were ignored, this machine would take every shard's issues."""
-    wanted = workflow.environment.variables.get("SYMPHONY_SHARD")
-    if wanted in (None, "", "0/1", os.environ.get("SYMPHONY_SHARD")) or layout.shard.total > 1:
-        return None
-    message = f"{layout.env_file}: SYMPHONY_SHARD is not read from here. Pass --shard {wanted}."
-    return UsageFault("invalid_shard", message)
-
-
-def _wrong_shard(layout: Layout, memory: Ticks) -> UsageFault:
-    return UsageFault(
-        "shard_changed",
-        f"{layout.state} holds unfinished work of shard {memory.shard},"
-        f" so it cannot be shard {layout.shard}.\n"
-        "Stop all shards, run `symphony-tick checkpoint save FILE` on each, then on each new one"
-        " `symphony-tick checkpoint restore --shard I/N FILE...` with all the files.",
-    )
-
-
-def _set_aside_damaged(seen: Observer, result: Result) -> None:
-    damaged = [
-        path for path, fault in seen.bad_records.items() if isinstance(fault, stored.Damaged)
-    ]
-    try:
-        stored.read(ledger.Ledger, seen.layout.ledger)
-    except stored.Damaged:
-        damaged.append(seen.layout.ledger)
-    for path in damaged:
-        seen.bad_records.pop(path, None)
-        message = (
-            f"{path} was damaged, and is set aside as {set_aside(path).name}."
-            " No workspace was touched."
-        )
-        result.faults.append(Fault("damaged_file", message))
 
 
 def _apply(seen: Observer, mode: Mode, result: Result) -> None:
@@ -216,18 +153,3 @@ def _apply(seen: Observer, mode: Mode, result: Result) -> None:
     with mode.interruptible():
         applier.write_to_tracker()
     result.faults += applier.faults
-
-
-def _keep_house(seen: Observer, result: Result) -> None:
-    layout, source = seen.layout, seen.workflow.source.encode()
-    seen.save_watches()
-    if not layout.last_good_workflow.exists() or layout.last_good_workflow.read_bytes() != source:
-        write_atomically(layout.last_good_workflow, source)
-    hosts = {each.record.host for each in seen.world.tracked.values() if each.record.workspace}
-    # No run would ever lift the hold of a host that was taken out of the workflow.
-    for host in seen.world.ledger.host_holds.keys() - hosts - {*seen.settings.worker.ssh_hosts}:
-        with ledger.editing(layout) as shared:
-            shared.host_holds.pop(host, None)
-    if abs(seen.now - seen.memory.tidied_at) > tidy.TIDY_EVERY_S:
-        seen.memory.tidied_at = seen.now
-        tidy.expire(layout, seen.settings, seen.now)

@@ -57,12 +57,6 @@ class Slots:
         self._occupy(state, host, self._now)
         return host
 
-    def why_unreachable(self, host: str | None) -> str | None:
-        hold = self._ledger.host_holds.get(host or "")
-        if hold and self._now < hold.until:
-            return f"{hold.reason.rstrip('.')}. {brakes.hold_ends(hold, self._now)}"
-        return None
-
     def _choose_host(self, record: Record | None) -> str | None:
         # An issue stays with the host that has its work.
         hosts = [record.host] if record and record.workspace else [*self._settings.worker.ssh_hosts]
@@ -79,13 +73,13 @@ class Slots:
                 f"no free slot on {host}:"
                 f" its limit is {limit} (worker.max_concurrent_agents_per_host)"
             )
+        if reason := brakes.host_on_hold(self._ledger, host, self._now):
+            return reason
         hold = self._ledger.host_holds.get(host or "")
         # Only a run's start lifts a hold, so one that began before it is no probe.
         if hold and host in self._last_start and self._last_start[host] >= hold.since:
-            return (
-                self.why_unreachable(host) or f"one issue is finding out whether {host} works again"
-            )
-        return self.why_unreachable(host)
+            return f"one issue is finding out whether {host} works again"
+        return None
 
     def _occupy(self, state: str, host: str | None, since: float) -> None:
         self._last_start[host] = max(since, self._last_start.get(host, since))

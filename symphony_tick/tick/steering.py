@@ -13,7 +13,7 @@ from symphony_tick.registry.inbox import Kind, Message
 from symphony_tick.registry.layout import Layout
 from symphony_tick.registry.record import Record, Status, new_record
 from symphony_tick.rules import brakes, eligibility, lifecycle
-from symphony_tick.tick.plan import FROZEN_WHILE_STOPPING_S
+from symphony_tick.tick.verdict import FROZEN_WHILE_STOPPING_S
 from symphony_tick.trackers import open_tracker
 from symphony_tick.worker import control
 from symphony_tick.workflow.load import load_workflow

@@ -1,38 +1,55 @@
-"""Keeping the disk bounded, and noticing when it is nearly full."""
+"""Keeping the state folder sound and bounded."""
 
-import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from symphony_tick.errors import Fault
-from symphony_tick.registry import records
-from symphony_tick.registry.files import names_in
+from symphony_tick.registry import ledger, records, stored
+from symphony_tick.registry.files import names_in, set_aside, write_atomically
 from symphony_tick.registry.layout import Layout
+from symphony_tick.registry.ticks import Ticks
+from symphony_tick.tick.world import World
+from symphony_tick.workflow.load import Workflow
 from symphony_tick.workflow.settings import Settings
 
-TIDY_EVERY_S = 3600
+_EXPIRE_EVERY_S = 3600
 KEEP_FINISHED_S = 90 * 86400
 _KEEP_CACHED_S = 2 * 86400
-_ENOUGH_BYTES = 500 * 1024**2
-_ENOUGH_SHARE = 0.05
 
 
-def low_disk(layout: Layout, settings: Settings) -> Fault | None:
-    root = layout.local_root(None if settings.worker.ssh_hosts else settings.workspace.root)
-    for place in (layout.state, root):
-        existing = next(path for path in (place, *place.parents) if os.path.exists(path))
-        disk = shutil.disk_usage(existing)
-        if disk.free < min(_ENOUGH_BYTES, disk.total * _ENOUGH_SHARE):
+def set_aside_damaged(layout: Layout, bad_records: Mapping[Path, Fault]) -> list[Fault]:
+    """Returns what to report, with the files from a newer version, which stay where they are."""
+    bad = dict(bad_records)
+    try:
+        stored.read(ledger.Ledger, layout.ledger)
+    except stored.Damaged as fault:
+        bad[layout.ledger] = fault
+    for path, found in bad.items():
+        if isinstance(found, stored.Damaged):
             message = (
-                f"Only {disk.free // 1024**2} MiB of disk space is free at {existing},"
-                " so nothing starts. Free some."
+                f"{found} It is set aside as {set_aside(path).name}. No workspace was touched."
             )
-            return Fault("disk_full", message)
-    return None
+            bad[path] = Fault(found.code, message)
+    return list(bad.values())
 
 
-def expire(layout: Layout, settings: Settings, now: float) -> None:
+def keep_house(layout: Layout, workflow: Workflow, world: World, memory: Ticks, now: float) -> None:
+    settings, source, copy = workflow.settings, workflow.source.encode(), layout.last_good_workflow
+    if not copy.exists() or copy.read_bytes() != source:
+        write_atomically(copy, source)
+    hosts = {each.record.host for each in world.tracked.values() if each.record.workspace}
+    # No run would ever lift the hold of a host that was taken out of the workflow.
+    for host in world.ledger.host_holds.keys() - hosts - {*settings.worker.ssh_hosts}:
+        with ledger.editing(layout) as shared:
+            shared.host_holds.pop(host, None)
+    if abs(now - memory.tidied_at) > _EXPIRE_EVERY_S:
+        memory.tidied_at = now
+        _expire(layout, settings, now)
+
+
+def _expire(layout: Layout, settings: Settings, now: float) -> None:
     for path in _older(layout.finished, now - KEEP_FINISHED_S):
         key = records.key_of(path)
         if not (layout.records / path.name).exists():

@@ -202,7 +202,7 @@ def commands(_):
                 ["prompt", issue],
                 ["add", "More"],
                 ["tell", issue, "Hello"],
-                ["retry", name],
+                ["retry", issue],
                 ["pause"],
             ):
                 label = " ".join(
