@@ -34,6 +34,11 @@ class Connection:
         self._held_back: list[Message] = []
         self._last_id = 0
         self._streaming = False
+        self._read_at = 0.0
+        # Not `select`, which fails on the descriptor numbers that many agents bring.
+        self._poller = select.poll()
+        self._poller.register(from_codex, select.POLLIN)
+        self._poller.register(wake, select.POLLIN)
 
     def send(self, message: Message) -> None:
         self._outgoing += encode(message)
@@ -71,13 +76,7 @@ class Connection:
         if self._streaming:
             time.sleep(_GATHER_S)
             self._streaming = False
-        # Not `select`, which fails on the descriptor numbers that many agents bring.
-        poller = select.poll()
-        poller.register(self._from, select.POLLIN)
-        poller.register(self._wake, select.POLLIN)
-        if self._outgoing:
-            poller.register(self._to, select.POLLOUT)
-        ready = dict(poller.poll(min(max(timeout_s, 0), 3600) * 1000))
+        ready = dict(self._poller.poll(min(max(timeout_s, 0), 3600) * 1000))
         if self._wake in ready:
             os.read(self._wake, 4096)
         if self._to in ready:
@@ -92,13 +91,18 @@ class Connection:
             pass
         except BrokenPipeError:
             self._outgoing.clear()  # Reading meets the end too, after Codex's last words.
+        self._poller.register(self._to, select.POLLOUT)
+        if not self._outgoing:
+            self._poller.unregister(self._to)
 
     def _receive(self) -> None:
         data = os.read(self._from, 1 << 16)
         if not data:
             raise Closed
         batch = self._decoder.feed(data)
-        self._streaming = batch.deltas > 0 and not batch.messages and len(data) < 1 << 15
+        before, self._read_at = self._read_at, time.monotonic()
+        is_trickle = self._read_at - before < 2 * _GATHER_S and len(data) < 1 << 15
+        self._streaming = is_trickle and batch.deltas > 0 and not batch.messages
         self._deliver(batch)
 
     def _deliver(self, batch: Batch) -> None:

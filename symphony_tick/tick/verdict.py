@@ -14,7 +14,7 @@ from symphony_tick.workflow.settings import Settings
 
 SHORTEST_FREEZE_S = 2
 """A busy machine can keep a healthy worker from beating for a moment."""
-FROZEN_WHILE_STOPPING_S = 30
+FROZEN_WHILE_STOPPING_S = 45
 
 
 @dataclass(frozen=True)

@@ -163,14 +163,11 @@ class Agent:
                 raise RunEnded(verdict.ending, verdict.detail, verdict.until)
             if context.run.moved_at and time.time() > context.run.moved_at + HAND_OVER_GRACE_S:
                 self._end_overstay()
-            seconds, stalled = turn.patience(context.settings.codex)
-            if seconds <= 0:
+            if (seconds := turn.patience(context.settings.codex)) <= 0:
                 failure = turn_failure(turn.retrying, None) if turn.retrying else None
-                raise (
-                    failure
-                    if isinstance(failure, CommonFault)
-                    else RunEnded(stalled.ending, stalled.detail)
-                )
+                if isinstance(failure, CommonFault):
+                    raise failure
+                raise RunEnded(Ending.STALLED, turn.stall(context.settings.codex))
             self.server.pump(seconds)
 
     def _end_overstay(self) -> None:

@@ -17,7 +17,7 @@ from symphony_tick.worker.job import Job
 from symphony_tick.worker.signals import Interrupted, Signals
 from symphony_tick.workspace.hosts import open_host
 
-_SLOWEST_HEARTBEAT_S = 10
+_SLOWEST_HEARTBEAT_S = 20
 
 
 class LockLost(BaseException):

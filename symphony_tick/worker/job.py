@@ -18,6 +18,8 @@ from symphony_tick.workflow.environment import Environment
 from symphony_tick.workflow.settings import Settings
 
 _LAUNCH_TIMEOUT_S = 60
+# Collecting during the imports would take time, and leave holes in pages that workers share.
+_LAUNCHER = "import gc; gc.disable(); from symphony_tick.worker.launcher import main; main()"
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def launch(orders: Sequence[Order]) -> None:
 def _start_launcher(batch: Sequence[Order]) -> "subprocess.Popen[bytes]":
     # The streams are its own, so that whoever reads the tick's output does not wait for agents.
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "symphony_tick.worker.launcher"],
+        [sys.executable, "-P", "-c", _LAUNCHER],
         cwd="/",
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,

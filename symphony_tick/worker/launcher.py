@@ -23,6 +23,7 @@ def main() -> None:
     if len(orders) > 1:
         _preload(orders)
     gc.freeze()
+    gc.enable()
     locks = [order.lock for order in orders]
     for index, order in enumerate(orders):
         # On macOS there is one order, and nothing has touched a system framework before this fork.
@@ -63,7 +64,3 @@ def _detach() -> None:
     for stream in (0, 1, 2):
         os.dup2(nothing, stream)
     os.close(nothing)
-
-
-if __name__ == "__main__":
-    main()

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from symphony_tick.registry.record import Ending
-from symphony_tick.rules.lifecycle import Outcome
 from symphony_tick.text import span, tail
 from symphony_tick.workflow.settings import CodexSettings
 
@@ -58,13 +56,18 @@ class Turn:
             self.command_seconds += time.monotonic() - self._busy_since
         self._open_items -= items
 
-    def patience(self, codex: CodexSettings) -> tuple[float, Outcome]:
-        """How many more seconds of silence are allowed, and the outcome once they are spent."""
-        key, limit_ms = "turn_timeout_ms", codex.turn_timeout_ms
-        if not self._open_items and 0 < codex.stall_timeout_ms < limit_ms:
-            key, limit_ms = "stall_timeout_ms", codex.stall_timeout_ms
-        detail = f"stalled: Codex was silent for {span(limit_ms / 1000)} (codex.{key})"
-        return self.heard_at + limit_ms / 1000 - time.monotonic(), Outcome(Ending.STALLED, detail)
+    def patience(self, codex: CodexSettings) -> float:
+        """How many more seconds of silence are allowed."""
+        return self.heard_at + self._limit(codex)[1] / 1000 - time.monotonic()
+
+    def stall(self, codex: CodexSettings) -> str:
+        key, limit_ms = self._limit(codex)
+        return f"stalled: Codex was silent for {span(limit_ms / 1000)} (codex.{key})"
+
+    def _limit(self, codex: CodexSettings) -> tuple[str, int]:
+        if not self._open_items and 0 < codex.stall_timeout_ms < codex.turn_timeout_ms:
+            return "stall_timeout_ms", codex.stall_timeout_ms
+        return "turn_timeout_ms", codex.turn_timeout_ms
 
 
 def question_text(question: Mapping[str, Any]) -> str:
