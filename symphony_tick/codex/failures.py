@@ -1,12 +1,13 @@
 """Telling a failure that every issue would meet from one that is this turn's own."""
 
+import shlex
+import shutil
 from collections.abc import Mapping
 from typing import Any
 
 from symphony_tick.errors import CommonFault, Fault, HoldKind
 from symphony_tick.text import clip
-
-LOG_IN = "Run `codex login`, or put OPENAI_API_KEY in the env file."
+from symphony_tick.workspace.local import bundled_codex_folder
 
 _CAUSES = {
     "usageLimitExceeded": HoldKind.USAGE_LIMIT,
@@ -20,6 +21,13 @@ _CAUSES = {
 }
 
 
+def how_to_log_in() -> str:
+    """The `codex` extra puts no command on the path."""
+    bundled = None if shutil.which("codex") else bundled_codex_folder()
+    codex = shlex.quote(f"{bundled}/codex") if bundled else "codex"
+    return f"Run `{codex} login`, or put OPENAI_API_KEY in the env file."
+
+
 def turn_failure(error: Mapping[str, Any], rate_limits: Mapping[str, Any] | None) -> Fault:
     said = clip(str(error.get("message") or "no reason given"), 500).rstrip(".")
     match _cause(error.get("codexErrorInfo"), said):
@@ -27,7 +35,9 @@ def turn_failure(error: Mapping[str, Any], rate_limits: Mapping[str, Any] | None
             message = f"Codex is at its usage limit: {said}."
             return CommonFault(HoldKind.USAGE_LIMIT, message, _reset_time(rate_limits or {}))
         case HoldKind.LOGIN:
-            return CommonFault(HoldKind.LOGIN, f"Codex's login was refused: {said}. {LOG_IN}")
+            return CommonFault(
+                HoldKind.LOGIN, f"Codex's login was refused: {said}. {how_to_log_in()}"
+            )
         case HoldKind.OUTAGE:
             message = f"The model provider is failing: {said}. Check its status, and the network."
             return CommonFault(HoldKind.OUTAGE, message)

@@ -14,7 +14,7 @@ from typing import Any
 from symphony_tick import __version__
 from symphony_tick.codex import policy
 from symphony_tick.codex.connection import Closed, Connection, Refused
-from symphony_tick.codex.failures import LOG_IN
+from symphony_tick.codex.failures import how_to_log_in
 from symphony_tick.codex.wire import Batch, Message
 from symphony_tick.errors import CommonFault, Fault, HoldKind
 from symphony_tick.text import tail
@@ -182,7 +182,8 @@ class Server:
         """With a key from the environment, which then lives in Codex's memory alone."""
         key = next(filter(None, map(self._exposure.variables.get, _KEY_VARIABLES)), None)
         if not key:
-            raise CommonFault(HoldKind.LOGIN, f"Codex is not logged in. {LOG_IN}")
+            fix = "Run `codex login` there." if self._host.name else how_to_log_in()
+            raise CommonFault(HoldKind.LOGIN, f"Codex is not logged in. {fix}")
         self.close()
         self._launch(_with_options(self._command, _EPHEMERAL))
         if self._config().get("cli_auth_credentials_store") != "ephemeral":

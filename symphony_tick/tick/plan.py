@@ -99,7 +99,7 @@ def _why_run(issue: Issue, record: Record, messages: list[Message]) -> str:
         return "its pull request has feedback"
     if record.status in (Status.HANDED_OFF, Status.FINISHED):
         return f"it is in {issue.state} and a slot is free"
-    return "going on after: " + record.reason.partition("\n")[0]
+    return "going on after: " + record.reason.partition("\n")[0].partition(". ")[0]
 
 
 def _moved_while_running(settings: Settings, world: World) -> Iterator[Record]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from symphony_tick.errors import Fault, HoldKind
-from symphony_tick.registry.record import Record
+from symphony_tick.registry.record import Ending, Record, Status
 from symphony_tick.rules import brakes
 from symphony_tick.text import redact
 from symphony_tick.tick.actions import Action, Plan, Skip
@@ -49,6 +49,15 @@ class Result:
             f"{world.tracked[issue_id].record.issue.identifier}: {obstacle}"
             for issue_id, obstacle in world.obstacles.items()
             if not world.tracked[issue_id].is_locked
+        ]
+        # These may never be parked, so nothing else would tell a person.
+        self.warnings += [
+            f"{record.issue.identifier}: {record.reason}"
+            for record in (each.record for each in world.tracked.values())
+            if record.status is Status.RETRYING
+            and record.failures
+            and record.run
+            and record.run.ending is Ending.SETUP_FAILED
         ]
         self.warnings += [hold.reason for hold in world.ledger.host_holds.values()]
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from symphony_tick.errors import Fault
 from symphony_tick.registry import locks
+from symphony_tick.text import tail
 from symphony_tick.worker.context import Context
 from symphony_tick.worker.control import issue_tag
 from symphony_tick.worker.signals import Interrupted
@@ -135,7 +136,8 @@ class Site:
             summary = f"hooks.{name} exited with status {result.status}"
         context.log("hook", summary, name=name, outcome=result.outcome, output=result.output)
         if result.status != 0:
-            raise Fault("hook_failed", f"{summary}\n{result.output[-400:]}".strip())
+            last_lines = tail("\n".join(result.output.splitlines()[-3:]), 400)
+            raise Fault("hook_failed", f"{summary}\n{last_lines}".strip())
 
     def sweep(self) -> None:
         """Ends all that this worker has started."""

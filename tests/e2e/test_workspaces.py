@@ -29,7 +29,7 @@ def test_a_failed_after_create_is_run_again_on_an_empty_folder(project):
     assert (
         "hooks.after_create exited with status 7\nno route to host" in project.tick().skipped[issue]
     )
-    assert not project.heard()
+    assert "no route to host" in project.run("--scheduled").stderr and not project.heard()
     project.configure(hooks={"after_create": "test ! -e half"})
     project.run("retry", issue)
     project.tick()
