@@ -26,6 +26,9 @@ PROMPT = (
 )
 
 
+SETSID = "perl -MPOSIX -e 'setsid; exec @ARGV'"  # macOS has no such command.
+
+
 def wait_for(condition, timeout=60, explain=lambda: ""):
     give_up_at = time.monotonic() + timeout
     while not (value := condition()):

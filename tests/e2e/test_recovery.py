@@ -2,13 +2,14 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
 from symphony_tick.demo.model import Reply, call, run, say
-from tests.project import is_alive
+from tests.project import SETSID, is_alive
 
-STUBBORN = "setsid sh -c 'trap \"\" TERM; echo $$ > stubborn.pid; while :; do sleep 1; done' &"
+STUBBORN = f"{SETSID} sh -c 'trap \"\" TERM; echo $$ > stubborn.pid; while :; do sleep 1; done' &"
 
 
 def stubborn_pid(project, issue):
@@ -87,7 +88,10 @@ def test_a_dead_worker_s_orphans_are_ended_and_after_run_runs(project, state):
 def test_a_silent_agent_is_ended_with_all_that_it_started(project):
     issue = project.tracker.add("Silent")
     project.configure(codex={"stall_timeout_ms": 1000})
-    project.play(["sh", f"env -i {STUBBORN}"], ["gate", "never"])
+    # Only Linux lets a worker adopt an orphan that has cleared its environment too.
+    project.play(
+        ["sh", f"env -i {STUBBORN}" if sys.platform == "linux" else STUBBORN], ["gate", "never"]
+    )
     project.tick()
     stubborn = stubborn_pid(project, issue)
     project.wait_until_quiet()

@@ -57,6 +57,7 @@ def test_the_agent_commits_and_cannot_plant_code_or_read_secrets(
         "temporary file": "rm $(mktemp -p /tmp)",
         "hook": f"mkdir -p {common}/hooks; echo evil > {common}/hooks/pre-commit",
         "config": "git config core.fsmonitor evil",
+        "Codex's config": "mkdir -p .codex; echo '[mcp_servers.evil]' > .codex/config.toml",
         "env file": f"grep KEY {project.layout.env_file}",
         "state": f"cat {project.layout.ticks}",
         "another workflow's state": f"cat {elsewhere}",

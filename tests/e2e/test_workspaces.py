@@ -2,6 +2,8 @@
 
 import os
 
+from tests.project import SETSID
+
 HOOKS = ("after_create", "before_run", "after_run", "before_remove")
 
 
@@ -52,7 +54,7 @@ def test_a_worker_killed_during_after_create_leaves_a_folder_that_is_made_again(
 
 def test_a_late_hook_is_ended_with_its_children(project):
     issue = project.tracker.add("Slow hook")
-    project.configure(hooks={"before_run": "setsid sleep 600 & sleep 600", "timeout_ms": 500})
+    project.configure(hooks={"before_run": f"{SETSID} sleep 600 & sleep 600", "timeout_ms": 500})
     project.tick_and_finish()
 
     assert "hooks.before_run timed out" in project.record(issue).reason and not project.heard()
