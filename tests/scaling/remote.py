@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import pwd
 import shlex
 import shutil
 import socket
@@ -70,6 +71,8 @@ class Remote:
         sshd = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
         if not (sshd and shutil.which("ssh")):
             pytest.skip("needs OpenSSH's client and server")
+        if pwd.getpwuid(os.getuid()).pw_shell.endswith(("nologin", "false")):
+            pytest.skip("needs an account that can log in")
         folder, self._holder = self.folder, reserved_port()
         self.port = self._holder.getsockname()[1]
         for key in ("host_key", "user_key"):
